@@ -1,0 +1,1 @@
+"""What the methods share: scenes, data, simulation, scores and the trainer."""

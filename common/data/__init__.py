@@ -1,0 +1,1 @@
+"""Readers, the prepared store, and the loader that cuts scenes from it."""

@@ -1,0 +1,1 @@
+"""Advantages and policy objectives: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Driving scores, and the rules they are built from."""

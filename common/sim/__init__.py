@@ -1,0 +1,1 @@
+"""Closed-loop simulation: traffic and rule-based planners."""

@@ -1,0 +1,1 @@
+"""The trainer: configs, the sharded step, checkpoints and the loop over stages."""

@@ -1,0 +1,1 @@
+"""The trajectory tracker and the vehicle model."""

@@ -1,0 +1,18 @@
+import os
+import pathlib
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_num_cpu_devices", 4)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of real logs (`data/`) and official outputs (`golden/`)."""
+    if "DRIVEJAX_TEST_DATA" not in os.environ:
+        pytest.skip("DRIVEJAX_TEST_DATA does not name a folder of outside data")
+    return pathlib.Path(os.environ["DRIVEJAX_TEST_DATA"]).resolve()
