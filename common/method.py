@@ -14,10 +14,15 @@ Terms = dict[str, tuple[Array, Array]]  # name -> (sum, count)
 
 
 class Plan(NamedTuple):
-    """Future rear-axle poses in the observation's frame, `stride` steps of 0.1 s apart. The present is left out."""
+    """Future rear-axle poses in the observation's frame, `stride` steps of 0.1 s apart. The present is left out.
+
+    A plan starts from the ego's present pose, unless `start` gives another pose for that time: a replayed log, or a
+    path that the ego has yet to reach.
+    """
 
     poses: Float[Array, "step 3"]
     stride: StaticInt
+    start: Float[Array, "3"] | None = None
 
 
 @runtime_checkable
