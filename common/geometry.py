@@ -121,3 +121,10 @@ def segment_poses(segment: Float[Array, "*shape 2 2"]) -> tuple[Float[Array, "*s
     xp, vector = library(segment), segment[..., 1, :] - segment[..., 0, :]
     heading = xp.arctan2(vector[..., 1:], vector[..., :1])
     return xp.concatenate([segment[..., 0, :], heading], axis=-1), norm(vector)
+
+
+def unwrap(heading: Float[Array, "*shape time"]) -> Float[Array, "*shape time"]:
+    """Headings without jumps along the last axis. Only whole turns are added, so no rounding error builds up."""
+    xp = library(heading)
+    turns = xp.floor(xp.diff(heading, axis=-1, prepend=heading[..., :1]) / (2 * math.pi) + 0.5)
+    return heading - 2 * math.pi * xp.cumsum(turns, axis=-1)
