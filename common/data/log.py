@@ -1,5 +1,6 @@
 """A recording as it is stored: every track once, in its map's coordinates, at 10 Hz."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,3 +32,46 @@ class Log(NamedTuple):
     route_blocks: Int[np.ndarray, "entry"]
     signal_lanes: Int[np.ndarray, "signal"]  # the connectors that have a light
     lights: Int[np.ndarray, "frame signal"]
+
+    @property
+    def owner(self) -> Int[np.ndarray, "row"]:
+        """The track of each row."""
+        return np.repeat(np.arange(len(self.first)), np.diff(self.offsets))
+
+    @property
+    def frame(self) -> Int[np.ndarray, "row"]:
+        return np.arange(len(self.valid)) + (self.first - self.offsets[:-1])[self.owner]
+
+
+class Track(NamedTuple):
+    """One object, as a reader hands it over. Fields mean what they do in `Log`."""
+
+    first: int
+    kind: int
+    size: Float[np.ndarray, "3"]
+    pose: Float[np.ndarray, "row 3"]
+    velocity: Float[np.ndarray, "row 2"]
+    valid: Bool[np.ndarray, "row"]
+    route: Int[np.ndarray, "entry"] = np.zeros(0, np.int32)
+    route_step: Int[np.ndarray, "row"] | None = None
+
+
+def assemble(tracks: Sequence[Track], signal_lanes: Int[np.ndarray, "signal"], lights: Int[np.ndarray, "_ _"]) -> Log:
+    size = np.array([track.size for track in tracks], np.float32)
+    steps = [np.zeros(len(track.valid)) if track.route_step is None else track.route_step for track in tracks]
+    return Log(
+        first=np.array([track.first for track in tracks], np.int32),
+        offsets=np.cumsum([0, *(len(track.valid) for track in tracks)], dtype=np.int32),
+        kind=np.array([track.kind for track in tracks], np.int32),
+        size=size,
+        axle_to_centre=size[:, 0] * np.float32(AXLE_TO_CENTRE_PER_LENGTH),
+        wheelbase=size[:, 0] * np.float32(WHEELBASE_PER_LENGTH),
+        pose=np.concatenate([track.pose for track in tracks], dtype=np.float64),
+        velocity=np.concatenate([track.velocity for track in tracks], dtype=np.float32),
+        valid=np.concatenate([track.valid for track in tracks]),
+        route_step=np.concatenate(steps).astype(np.int32),
+        route_offsets=np.cumsum([0, *(len(track.route) for track in tracks)], dtype=np.int32),
+        route_blocks=np.concatenate([track.route for track in tracks]).astype(np.int32),
+        signal_lanes=signal_lanes.astype(np.int32),
+        lights=lights.astype(np.int8),
+    )

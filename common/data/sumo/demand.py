@@ -1,0 +1,225 @@
+"""Who travels through a town and how well they drive, and the SUMO run that moves them."""
+
+import pathlib
+from collections.abc import Iterator
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow.parquet
+
+from common.arrays import Float
+from common.data.sumo.network import FIRST_LANE, NET_FILE
+from common.data.sumo.programs import element, run, write_xml
+from common.data.sumo.roads import Town
+from common.scene import DT, Kind
+
+WARM_UP = 30  # seconds in which the town fills, before the log starts
+BLOCKAGE_LENGTH = (
+    16.0  # metres of lane that SUMO keeps clear; the obstacle takes the far end, to leave room to pull out
+)
+_VEHICLES_PER_SECOND, _WALKERS_PER_SECOND = 0.55, 0.3
+_PATIENCE = 50  # seconds of standing after which SUMO removes a vehicle, which undoes any gridlock
+_TRUCKS, _CYCLISTS, _SPEEDERS, _TAILGATERS = 0.07, 0.04, 0.22, 0.2  # shares of the traffic
+_WEAVERS, _LATE_BRAKERS, _STARTLED, _BLOCKED = 0.3, 0.14, 0.3, 0.3  # shares that `hazards` scales
+
+
+class Settings(NamedTuple):
+    seconds: int
+    traffic: float
+    hazards: float
+
+
+class Place(NamedTuple):
+    edge: str
+    lane: int
+    distance: float
+
+
+class Driver(NamedTuple):
+    depart: float
+    kind: Kind
+    size: Float[np.ndarray, "3"]
+    route: list[str]
+    manner: dict[str, object]  # attributes of SUMO's vehicle type
+    brakes_late: bool
+    halts: list[tuple[Place, float]]  # unplanned stops, and their seconds
+
+
+class Plan(NamedTuple):
+    seconds: int
+    drivers: list[Driver]
+    walkers: list[ElementTree.Element]
+    blockages: list[Place]  # their far ends
+
+
+class Trace(NamedTuple):
+    """What SUMO reports of one traveller. A vehicle's pose is the middle of its front bumper."""
+
+    first: int  # counted from the start of the warm-up
+    pose: Float[np.ndarray, "time 3"]
+
+
+def draw(rng: np.random.Generator, town: Town, settings: Settings) -> Plan:
+    duration = WARM_UP + settings.seconds
+    wide = [name for name, edge in town.edges.items() if len(edge.centres) > 1 and edge.length > 85.0]
+    blockages = [
+        Place(name, int(rng.random() < 0.25), rng.uniform(55.0, town.edges[name].length - 28.0))
+        for name in wide
+        if rng.random() < _BLOCKED * settings.hazards
+    ]
+    clear = set(town.edges) - {place.edge for place in blockages}
+
+    def departures(rate: float) -> list[float]:
+        return np.sort(rng.uniform(0.0, duration, round(rate * settings.traffic * duration))).tolist()
+
+    drivers = [_driver(rng, town, depart, clear, settings.hazards) for depart in departures(_VEHICLES_PER_SECOND)]
+    walkers = [_walker(rng, town, depart, number) for number, depart in enumerate(departures(_WALKERS_PER_SECOND))]
+    return Plan(settings.seconds, drivers, walkers, blockages)
+
+
+def car_size(rng: np.random.Generator) -> Float[np.ndarray, "3"]:
+    return np.array([4.1, 1.75, 1.45]) + rng.random() * np.array([1.15, 0.5, 0.4])
+
+
+def _route(rng: np.random.Generator, town: Town) -> list[str]:
+    """A random walk from one dead end to another that meets no junction twice, and mostly stays in town."""
+    followers = {after for turns in town.turns.values() for after in turns}
+    entries = [name for name in town.edges if name not in followers]
+    while True:
+        route = [entries[rng.integers(len(entries))]]
+        while options := [
+            name for name in town.turns[route[-1]] if all(town.edges[name].end != town.edges[e].end for e in route)
+        ]:
+            odds = np.array([3.0 if town.turns[name] and len(route) < 4 else 1.0 for name in options])
+            route.append(options[rng.choice(len(options), p=odds / odds.sum())])
+        if len(route) > 2 and not town.turns[route[-1]]:
+            return route
+
+
+def _driver(rng: np.random.Generator, town: Town, depart: float, clear: set[str], hazards: float) -> Driver:
+    route, lot = _route(rng, town), rng.random()
+    manner = _manner(rng, hazards)
+    if lot < _CYCLISTS:
+        manner |= {"vClass": "bicycle", "maxSpeed": rng.uniform(4.5, 6.5), "accel": 1.0, "lcSpeedGain": 0}
+        return Driver(depart, Kind.BICYCLE, np.array([1.8, 0.65, 1.7]), route, manner, False, [])
+    if lot < _CYCLISTS + _TRUCKS:
+        manner |= {"vClass": "truck", "accel": rng.uniform(0.9, 1.3)}
+        return Driver(depart, Kind.VEHICLE, np.array([rng.uniform(6.5, 8.5), 2.4, 3.2]), route, manner, False, [])
+    brakes_late = bool(rng.random() < _LATE_BRAKERS * hazards)
+    if brakes_late:  # followers expect ordinary braking from it
+        manner |= {"decel": rng.uniform(5.5, 7.0), "apparentDecel": 4.0}
+    halts = [
+        (Place(name, 0, rng.uniform(45.0, town.edges[name].length - 20.0)), rng.uniform(1.0, 3.0))
+        for name in route[:-1]
+        if name in clear and town.edges[name].length > 70.0
+        if rng.random() < (0.5 if brakes_late else _STARTLED * hazards / 3)
+    ]
+    return Driver(depart, Kind.VEHICLE, car_size(rng), route, manner, brakes_late, halts)
+
+
+def _manner(rng: np.random.Generator, hazards: float) -> dict[str, object]:
+    manner: dict[str, object] = {
+        "accel": rng.uniform(1.3, 2.1),
+        "decel": rng.uniform(2.3, 3.2),
+        "emergencyDecel": 8,
+        "sigma": 0,
+        "tau": rng.uniform(1.0, 1.5),
+        "minGap": rng.uniform(2.0, 3.0),
+        "speedFactor": rng.uniform(1.12, 1.3) if rng.random() < _SPEEDERS else rng.uniform(0.88, 1.0),
+        "speedDev": 0,
+        "maxSpeedLat": 1.1,
+        "lcMaxSpeedLatStanding": 0,
+        "lcMaxSpeedLatFactor": 0.3,
+        "lcKeepRight": 0.3,
+        "lcOvertakeRight": 1,
+        "jmStoplineGap": 1.5,
+        "jmCrossingGap": 10,
+        "jmTimegapMinor": rng.uniform(1.0, 2.0),
+    }
+    if rng.random() < _TAILGATERS:
+        manner |= {"tau": rng.uniform(0.45, 0.7), "minGap": rng.uniform(1.4, 2.0)}
+    if rng.random() < _WEAVERS * hazards:
+        manner |= {"lcAssertive": rng.uniform(2.0, 4.0), "lcSpeedGain": 8, "lcKeepRight": 5, "maxSpeedLat": 1.4}
+    return manner
+
+
+def _walker(rng: np.random.Generator, town: Town, depart: float, number: int) -> ElementTree.Element:
+    """A short walk from one pavement of a junction to another."""
+    junctions = sorted({edge.end for name, edge in town.edges.items() if town.turns[name]})
+    junction = junctions[rng.integers(len(junctions))]
+    arms = [name for name, edge in town.edges.items() if junction in (edge.start, edge.end)]
+    start, end = (arms[index] for index in rng.choice(len(arms), 2, replace=False))
+
+    def near(name: str) -> float:
+        edge, distance = town.edges[name], rng.uniform(4.0, 12.0)
+        return distance if edge.start == junction else edge.length - distance
+
+    person = {"id": f"p{number}", "depart": depart, "departPos": near(start), "speedFactor": rng.uniform(0.85, 1.25)}
+    return element("person", person, element("walk", {"from": start, "to": end, "arrivalPos": near(end)}))
+
+
+def _stop(place: Place, seconds: float) -> ElementTree.Element:
+    lane = f"{place.edge}_{FIRST_LANE + place.lane}"
+    return element("stop", {"lane": lane, "endPos": place.distance, "duration": seconds})
+
+
+def _vehicles(plan: Plan) -> Iterator[ElementTree.Element]:
+    yield element("vType", {"id": "blockage", "length": BLOCKAGE_LENGTH, "width": 2.4})
+    for number, place in enumerate(plan.blockages):
+        start = {"depart": 0, "departPos": "stop", "departLane": FIRST_LANE + place.lane}
+        route = element("route", {"edges": place.edge})
+        yield element("vehicle", {"id": f"b{number}", "type": "blockage", **start}, route, _stop(place, 1e5))
+    for number, driver in enumerate(plan.drivers):
+        name, (length, width, _) = f"v{number}", driver.size
+        yield element("vType", {"id": name, "length": length, "width": width, **driver.manner})
+        start = {"depart": driver.depart, "departPos": 10, "departLane": "best", "departSpeed": "max"}
+        stops = [_stop(*halt) for halt in driver.halts]
+        route = element("route", {"edges": " ".join(driver.route)})
+        yield element("vehicle", {"id": name, "type": name, **start}, route, *stops)
+
+
+def simulate(plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
+    """Runs SUMO on the network in `folder`. Driver i is named vi, and walker i is named pi."""
+    write_xml(folder / "vehicles.xml", "routes", _vehicles(plan))
+    write_xml(folder / "walkers.xml", "routes", plan.walkers)
+    options = {
+        "net-file": NET_FILE,
+        "route-files": "vehicles.xml,walkers.xml",
+        "seed": seed,
+        "end": WARM_UP + plan.seconds,
+        "step-length": DT,
+        "step-method.ballistic": "true",
+        "lanechange.duration": 3,
+        "collision.action": "none",
+        "time-to-teleport": _PATIENCE,
+        "time-to-teleport.remove": "true",
+        "max-depart-delay": 5,
+        "ignore-route-errors": "true",  # some pavements have no crossing between them
+        "pedestrian.striping.dawdling": 0.05,
+        "pedestrian.striping.mingap-to-vehicle": 0.6,
+        "fcd-output": "vehicles.parquet",
+        "person-fcd-output": "walkers.parquet",
+        "fcd-output.attributes": "x,y,angle",
+        "fcd-output.skip-empty": "true",
+        "output.column-header": "plain",
+        "precision": 3,
+        "no-step-log": "true",
+    }
+    run("sumo", folder, options)
+    return _traces(folder / "vehicles.parquet") | _traces(folder / "walkers.parquet")
+
+
+def _traces(file: pathlib.Path) -> dict[str, Trace]:
+    table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
+    if not len(table):
+        return {}
+    names = table["id"].combine_chunks().dictionary_encode()
+    owner = names.indices.to_numpy()
+    time, x, y, compass = (table[key].to_numpy().astype(float) for key in ("time", "x", "y", "angle"))
+    pose = np.column_stack([x, y, np.radians(90.0 - compass)])
+    groups = np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1])
+    return {
+        name: Trace(round(time[rows[0]] / DT), pose[rows])
+        for name, rows in zip(names.dictionary.to_pylist(), groups, strict=True)
+    }

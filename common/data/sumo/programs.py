@@ -1,0 +1,27 @@
+"""Writing SUMO's input files and running its programs."""
+
+import pathlib
+import subprocess
+from collections.abc import Iterable
+from xml.etree import ElementTree
+
+
+def element(tag: str, attributes: dict[str, object], *children: ElementTree.Element) -> ElementTree.Element:
+    text = {key: f"{value:.3f}" if isinstance(value, float) else str(value) for key, value in attributes.items()}
+    node = ElementTree.Element(tag, text)
+    node.extend(children)
+    return node
+
+
+def write_xml(file: pathlib.Path, root: str, children: Iterable[ElementTree.Element]) -> None:
+    ElementTree.ElementTree(element(root, {}, *children)).write(file)
+
+
+def run(program: str, folder: pathlib.Path, options: dict[str, object]) -> None:
+    import sumo  # here, because importing it sets environment variables
+
+    command = [str(pathlib.Path(sumo.SUMO_HOME, "bin", program)), "--xml-validation=never", "--no-warnings"]
+    command += [f"--{option}={value}" for option, value in options.items()]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"SUMO's {program} ended with status {result.returncode}: {result.stderr.strip()}")
