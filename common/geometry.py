@@ -128,3 +128,62 @@ def unwrap(heading: Float[Array, "*shape time"]) -> Float[Array, "*shape time"]:
     xp = library(heading)
     turns = xp.floor(xp.diff(heading, axis=-1, prepend=heading[..., :1]) / (2 * math.pi) + 0.5)
     return heading - 2 * math.pi * xp.cumsum(turns, axis=-1)
+
+
+def segment_box(segment: Float[Array, "*shape 2 2"], half_width: Float[Array, "..."] | float = 0.0) -> Box:
+    """Segments widened to boxes with flat ends. One without length points along +x."""
+    xp, start, end = library(segment), segment[..., 0, :], segment[..., 1, :]
+    length, middle = norm(end - start), (start + end) / 2
+    cos, sin = ((end[..., axis] - start[..., axis]) / xp.maximum(length, 1e-12) for axis in range(2))
+    return Box(middle[..., 0], middle[..., 1], xp.where(length > 0, cos, 1.0), sin, length / 2, 0 * length + half_width)
+
+
+def squared_distance_to_box(x: Float[Array, "..."], y: Float[Array, "..."], boxes: Box) -> Float[Array, "..."]:
+    """Zero for a point inside."""
+    xp, dx, dy = library(x, *boxes), x - boxes.x, y - boxes.y
+    along = xp.maximum(abs(dx * boxes.cos + dy * boxes.sin) - boxes.half_length, 0.0)
+    across = xp.maximum(abs(dy * boxes.cos - dx * boxes.sin) - boxes.half_width, 0.0)
+    return along**2 + across**2
+
+
+def gap(a: Box, b: Box) -> Float[Array, "..."]:
+    """The least distance between two boxes."""
+    xp, least = library(*a, *b), math.inf
+    for own, other in (a, b), (b, a):
+        for along in own.half_length, -own.half_length:
+            for across in own.half_width, -own.half_width:
+                x, y = own.x + own.cos * along - own.sin * across, own.y + own.sin * along + own.cos * across
+                least = xp.minimum(least, squared_distance_to_box(x, y, other))
+    return xp.where(overlap(a, b), 0.0, xp.sqrt(least))
+
+
+def separation(a: Box, b: Box) -> Float[Array, "..."]:
+    """The widest gap between two boxes along one of their axes: at most their distance, and not positive on overlap."""
+    xp, dx, dy = library(*a, *b), b.x - a.x, b.y - a.y
+    cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
+
+    def gap(own: Box, other: Box) -> Array:
+        along = abs(dx * own.cos + dy * own.sin) - own.half_length - other.half_length * cos - other.half_width * sin
+        across = abs(dy * own.cos - dx * own.sin) - own.half_width - other.half_length * sin - other.half_width * cos
+        return xp.maximum(along, across)
+
+    return xp.maximum(gap(a, b), gap(b, a))
+
+
+def squared_distance(a: Box, b: Box) -> Float[Array, "..."]:
+    """Between the nearest points of two boxes; 0 if they overlap."""
+    xp = library(*a, *b)
+
+    def from_corners(own: Box, other: Box) -> Array:
+        dx, dy = other.x - own.x, other.y - own.y
+        x, y = dx * own.cos + dy * own.sin, dy * own.cos - dx * own.sin
+        cos, sin = own.cos * other.cos + own.sin * other.sin, own.cos * other.sin - own.sin * other.cos
+        least = xp.inf
+        for along in (other.half_length, -other.half_length):
+            for across in (other.half_width, -other.half_width):
+                outside_x = xp.maximum(abs(x + cos * along - sin * across) - own.half_length, 0.0)
+                outside_y = xp.maximum(abs(y + sin * along + cos * across) - own.half_width, 0.0)
+                least = xp.minimum(least, outside_x**2 + outside_y**2)
+        return least
+
+    return xp.where(overlap(a, b), 0.0, xp.minimum(from_corners(a, b), from_corners(b, a)))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import UInt32
 
-from common import geometry
+from common import compact, geometry
 from common.arrays import Array, Bool, Float, Int
 from common.roadmap import Shapes
 
@@ -24,22 +24,17 @@ def owners(shapes: Shapes) -> Int[Array, "segment"]:
     return jnp.zeros(len(shapes.segments), jnp.int32).at[shapes.offsets[1:]].add(1, mode="drop").cumsum()
 
 
-def _crossable(shapes: Shapes, x: Array, y: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """The edges that decide for these points, moved to the front, their owners, and where each shape's begin.
+def _crossable(shapes: Shapes, owner: Array, x: Array, y: Array, wanted: Array) -> Bool[Array, "segment"]:
+    """The edges that decide for these points.
 
     A ray from a point towards +y can only cross edges above it and across its x. Polygons wholly above all the points
     are crossed an even number of times, and are left out too.
     """
     (ax, ay), (bx, by) = jnp.moveaxis(shapes.segments, 0, -1)
-    owner = owners(shapes)
     across = (jnp.minimum(ax, bx) <= jnp.nanmax(x)) & (jnp.maximum(ax, bx) > jnp.nanmin(x)) & (ax != bx)
     low = across & (jnp.minimum(ay, by) <= jnp.nanmax(y))
     reaches = jnp.zeros(len(wanted), bool).at[owner].max(low, mode="drop") & wanted
-    keep = across & (jnp.maximum(ay, by) >= jnp.nanmin(y)) & jnp.append(reaches, False)[owner]
-    rank = jnp.concatenate([jnp.zeros(1, jnp.int32), keep.cumsum()])
-    size = len(keep) + _CHUNK
-    order = jnp.zeros(size, jnp.int32).at[jnp.where(keep, rank[:-1], size)].set(jnp.arange(len(keep)), mode="drop")
-    return order, owner, rank[shapes.offsets]
+    return across & (jnp.maximum(ay, by) >= jnp.nanmin(y)) & jnp.append(reaches, False)[owner]
 
 
 def membership(
@@ -54,24 +49,21 @@ def membership(
     bounds = np.minimum(np.arange(0, count + _WORD, _WORD), count)
     if not count or not len(shapes.segments):
         return jnp.zeros((len(bounds) - 1, *x.shape), jnp.uint32)
-    order, owner, starts = _crossable(shapes, x, y, jnp.ones(count, bool) if wanted is None else wanted)
+    owner = owners(shapes)
+    chosen = compact.rows(_crossable(shapes, owner, x, y, jnp.ones(count, bool) if wanted is None else wanted))
 
-    def word(span: tuple[Array, Array]) -> Array:
-        def cross(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            first, bits = carry
-            rows = jax.lax.dynamic_slice_in_dim(order, first, _CHUNK)
-            bit = (first + np.arange(_CHUNK) < span[1]).astype(jnp.uint32) << (owner[rows] % _WORD).astype(jnp.uint32)
-            edges = jnp.asarray(shapes.segments)[rows]
-            edges = jnp.where(edges[:, :1, :1] < edges[:, 1:, :1], edges, edges[:, ::-1])
-            (x0, y0), (x1, y1) = jnp.moveaxis(edges, 0, -1)
-            slope = (y1 - y0) / (x1 - x0)
-            for i in range(_CHUNK):
-                bits ^= jnp.where((x0[i] <= x) & (x < x1[i]) & (y - y0[i] < slope[i] * (x - x0[i])), bit[i], 0)
-            return first + _CHUNK, bits
+    def cross(bits: Array, rows: Array, valid: Array) -> Array:
+        bit = valid.astype(jnp.uint32) << (owner[rows] % _WORD).astype(jnp.uint32)
+        edges = jnp.asarray(shapes.segments)[rows]
+        edges = jnp.where(edges[:, :1, :1] < edges[:, 1:, :1], edges, edges[:, ::-1])
+        (x0, y0), (x1, y1) = jnp.moveaxis(edges, 0, -1)
+        slope = (y1 - y0) / (x1 - x0)
+        for i in range(_CHUNK):
+            bits ^= jnp.where((x0[i] <= x) & (x < x1[i]) & (y - y0[i] < slope[i] * (x - x0[i])), bit[i], 0)
+        return bits
 
-        return jax.lax.while_loop(lambda carry: carry[0] < span[1], cross, (span[0], jnp.zeros(x.shape, jnp.uint32)))[1]
-
-    return jax.lax.map(word, (starts[bounds[:-1]], starts[bounds[1:]]))
+    spans = shapes.offsets[bounds[:-1]], shapes.offsets[bounds[1:]]
+    return jax.lax.map(lambda span: compact.fold(cross, jnp.zeros(x.shape, jnp.uint32), chosen, _CHUNK, span), spans)
 
 
 def in_any(members: UInt32[Array, "word *points"], chosen: Bool[Array, "shape"]) -> Bool[Array, "*points"]:

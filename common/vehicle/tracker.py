@@ -60,13 +60,12 @@ def roll_out(
     state: Float[Array, "11"],
     poses: Float[Array, "pose 3"],
     wheelbase: Float[Array, ""] | float,
-    steps: int | None = None,
-) -> Float[Array, "_ 11"]:
-    """NAVSIM's simulation: `state`, then a state for each later pose or for `steps`. The profiles are fitted once."""
+) -> Float[Array, "pose 11"]:
+    """NAVSIM's simulation: `state`, then a state for each later pose. The profiles are fitted once."""
 
     def tick(now: Array, target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         later = bicycle.step(now, control(now, *target, wheelbase), wheelbase)
         return later, later
 
-    later = jax.lax.scan(tick, jnp.asarray(state), _targets(poses, Penalty.NAVSIM, steps or len(poses) - 1))[1]
+    later = jax.lax.scan(tick, jnp.asarray(state), _targets(poses, Penalty.NAVSIM, len(poses) - 1))[1]
     return jnp.concatenate([state[None], later])
