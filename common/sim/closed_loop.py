@@ -1,0 +1,157 @@
+"""nuPlan's closed loop for one scene: a planner, the tracker, the bicycle model, and replayed or reactive traffic."""
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from common import geometry
+from common.arrays import Array, Bool, Float, Int, Key
+from common.method import Params, Plan, Planner
+from common.scene import Ego, Observation, Scene, Tracks, View
+from common.score.nuplan import Episode, counted_steps
+from common.sim import traffic
+from common.sim.traffic import Agents, Capacity, Frame, Setting
+from common.vehicle import bicycle, profile, tracker
+
+__all__ = ["VIEW", "Capacity", "Episode", "Privileged", "drive"]
+
+VIEW = View(
+    history=20,
+    future=150,
+    min_future=80,
+    radius=100.0,
+    reach=150.0,
+    objects=128,
+    lanes=(256, 4096),
+    lane_outlines=4096,
+    blocks=(192, 3072),
+    areas=(32, 1024),
+    stop_lines=(64, 256),
+)
+
+_MAX_COORDINATE = 1e6  # a plan that goes beyond this would overflow, and is as invalid as a NaN
+
+
+@runtime_checkable
+class Privileged(Protocol):
+    """A planner that may read the whole scene, its future included. `drive` briefs it before every plan."""
+
+    def brief(self, params: Params, scene: Scene, step: Int[Array, ""], ego: Float[Array, "3"]) -> Any:
+        """The planner's state at this step of the episode, with the ego at this pose in the scene's frame."""
+
+
+class _World(NamedTuple):
+    ego: Float[Array, "11"]
+    objects: Frame
+    agents: Agents | None
+
+
+class _Past(NamedTuple):
+    """The steps before the present that a planner is shown."""
+
+    ego: Float[Array, "time 11"]
+    ego_valid: Bool[Array, "time"]
+    objects: Frame
+
+
+def _tracks(scene: Scene, frames: Frame) -> Tracks:
+    pose, velocity, valid = (field.swapaxes(0, 1) for field in frames)
+    return scene.objects._replace(pose=pose, velocity=velocity, valid=valid).during(slice(None))
+
+
+def _observe(scene: Scene, past: _Past, world: _World, step: Int[Array, ""]) -> Observation:
+    now = _Past(world.ego[None], jnp.ones(1, bool), Frame(*(field[None] for field in world.objects)))
+    seen = jax.tree.map(lambda *parts: jnp.concatenate(parts), past, now)
+    ego, lights = Ego(seen.ego, seen.ego_valid, scene.ego.body), scene.lights[:, scene.present + step]
+    return Observation(ego, _tracks(scene, seen.objects), scene.map, lights, scene.route).recentred()
+
+
+def _timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:
+    """The plan's poses from its time 0 on, and whether they are usable. If not, they say to stand still."""
+    poses = jnp.concatenate([(jnp.zeros(3) if plan.start is None else plan.start)[None], plan.poses])
+    usable = (abs(poses) < _MAX_COORDINATE).all()
+    return jnp.where(usable, poses, 0.0), usable
+
+
+def _every_step(poses: Float[Array, "pose 3"], stride: int) -> Float[Array, "_ 3"]:
+    """Poses `stride` steps apart, interpolated linearly."""
+    if stride == 1:
+        return poses
+    change = jnp.diff(poses, axis=0)
+    change = change.at[:, 2].set(geometry.wrap(change[:, 2]))
+    between = poses[:-1, None] + change[:, None] * (np.arange(stride, dtype=np.float32) / stride)[:, None]
+    return jnp.concatenate([between.reshape(-1, 3), poses[-1:]])
+
+
+def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> tuple[Array, Array, Array]:
+    """What the tracker aims for at each of a plan's first steps, in the scene's frame. A short plan holds its end."""
+    speed, curvature = profile.fit(poses, profile.Penalty.NUPLAN)
+    ahead = np.minimum(np.arange(steps)[:, None] + np.arange(tracker.HORIZON + 1), len(speed) - 1)
+    pose = geometry.to_world(poses[np.minimum(np.arange(steps), len(speed))], frame)
+    return pose, speed[ahead[:, -1]], curvature[ahead[:, :-1]]
+
+
+def _begin(scene: Scene, reactive: bool, capacity: Capacity) -> tuple[Setting | None, _World, _Past]:
+    now = scene.present
+    past = _Past(scene.ego.state[:now], scene.ego.valid[:now], traffic.logged_frame(scene.objects, np.arange(now)))
+    if not reactive:
+        return None, _World(scene.ego.state[now], traffic.logged_frame(scene.objects, np.int32(now)), None), past
+    setting, agents, frame = traffic.start(scene, capacity)
+    return setting, _World(scene.ego.state[now], frame, agents), past
+
+
+def _advance(
+    scene: Scene, setting: Setting | None, world: _World, step: Array, reference: tuple[Array, ...], capacity: Capacity
+) -> _World:
+    wheelbase, time = scene.ego.body.wheelbase, scene.present + step + 1
+    ego = bicycle.step(world.ego, tracker.control(world.ego, *reference, wheelbase), wheelbase)
+    if setting is None or world.agents is None:
+        return _World(ego, traffic.logged_frame(scene.objects, time), None)
+    agents, frame = traffic.step(scene, setting, world.agents, world.ego, time, capacity)
+    return _World(ego, frame, agents)
+
+
+def drive(
+    planner: Planner,
+    params: Params,
+    scene: Scene,
+    key: Key[Array, ""],
+    *,
+    reactive: bool,
+    replan_every: int = 1,
+    capacity: Capacity | None = None,
+) -> Episode:
+    """Drives for as many steps as the scene has future; `Episode.valid` cuts that to the length of its log.
+
+    The planner runs every `replan_every` steps of 0.1 s, and the tracker follows its last plan in between. It is shown
+    the simulated past in the ego's present frame, without cameras. The official protocol replans at every step.
+    """
+    if replan_every < 1:
+        raise ValueError(f"replan_every is {replan_every}; it must be a number of steps, 1 or more")
+    scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity()
+    valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
+
+    def tick(world: _World, inputs: tuple[Array, tuple[Array, ...]]) -> tuple[_World, tuple[Array, Frame, Array]]:
+        complete = jnp.bool_(True) if world.agents is None else world.agents.complete
+        return _advance(scene, setting, world, *inputs, capacity), (world.ego, world.objects, complete)
+
+    def replan(carry: tuple[_World, _Past, Any], steps: Array) -> tuple[tuple[_World, _Past, Any], tuple[Any, ...]]:
+        (world, past, state), step = carry, steps[0]
+        frame = world.ego[:3]
+        briefed = planner.brief(params, scene, step, frame) if isinstance(planner, Privileged) else state
+        plan, briefed = planner.plan(params, briefed, _observe(scene, past, world, step), jax.random.fold_in(key, step))
+        poses, usable = _timed(plan)
+        references = _references(_every_step(poses, plan.stride), frame, replan_every)
+        world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, references))
+        recent = _Past(ego, jnp.ones(replan_every, bool), objects)
+        past = jax.tree.map(lambda *parts: jnp.concatenate(parts)[replan_every:], past, recent)
+        state = state if isinstance(planner, Privileged) else briefed
+        return (world, past, state), ((ego, objects, complete), geometry.to_world(poses, frame), usable)
+
+    steps = np.arange(len(valid) + -len(valid) % replan_every).reshape(-1, replan_every)
+    ticks, plans, usable = jax.lax.scan(replan, (world, past, planner.init_state()), steps)[1]
+    ego, objects, complete = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:])[: len(valid)], ticks)
+    invalid = (~usable & valid[steps[:, 0]]).any()
+    return Episode(ego, _tracks(scene, objects), valid, invalid, (complete | ~valid).all(), plans)
