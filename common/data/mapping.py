@@ -87,6 +87,12 @@ def build_map(lanes: Sequence[Lane], furniture: Furniture) -> RoadMap:
     )
 
 
+def resample(line: Line, segments: int) -> Line:
+    """The same line in this many equal steps."""
+    arc = np.concatenate([[0.0], geometry.norm(np.diff(line, axis=0)).cumsum()])
+    return np.column_stack([np.interp(np.linspace(0.0, arc[-1], segments + 1), arc, axis) for axis in line.T])
+
+
 def polygons_of(shapes: Shapes) -> np.ndarray:
     """Stored polygons as shapely's."""
     lines = shapely.multilinestrings(shapely.linestrings(shapes.segments), indices=shapes.owner)

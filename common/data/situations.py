@@ -16,9 +16,10 @@ from common.scene import DT, Kind
 STRIDE = 5  # frames between the rows of one ego in the index
 _HORIZON = 12  # strides that a tag looks ahead
 _RADIUS = 35.0
+_IN_LANE = 2.3  # metres of mismatch with a lane; cars parked beside the road have more
 _MOVING = 1.0  # m/s
 _HARD_BRAKING = 3.8  # m/s^2
-_TURNING, _BENDING = 0.04, 0.004  # curvatures, 1/m
+_TURNING, _BENDING = 0.04, 0.008  # curvatures, 1/m
 
 
 class _Motion(NamedTuple):
@@ -57,7 +58,7 @@ def _motion(log: Log, road_map: RoadMap) -> _Motion:
     vehicles = np.flatnonzero(log.kind[track] == Kind.VEHICLE)
     nearest, mismatch = LaneFinder(road_map).nearest(pose[vehicles])
     lane = np.full(len(row), -1)
-    lane[vehicles] = np.where(mismatch < 3.0, nearest, -1)
+    lane[vehicles] = np.where(mismatch < _IN_LANE, nearest, -1)
     curvature = geometry.wrap(pose[following, 2] - pose[:, 2]) / seconds / np.maximum(speed, _MOVING)
     changes = _is_lane_change(road_map.lanes, lane, lane[following]) & (speed > _MOVING)
     return _Motion(row, track, pose, speed, (speed[following] - speed) / seconds, curvature, lane, changes)
@@ -82,7 +83,7 @@ def _own_events(motion: _Motion, lanes: Lanes) -> Int[np.ndarray, "sample"]:
             Tag.LANE_CHANGE: motion.changes_lane,
             Tag.LEFT_TURN: moving & in_junction & (motion.curvature > _TURNING),
             Tag.RIGHT_TURN: moving & in_junction & (motion.curvature < -_TURNING),
-            Tag.BEND: moving & ~in_junction & (np.abs(motion.curvature) > _BENDING),
+            Tag.BEND: moving & ~in_junction & ~motion.changes_lane & (np.abs(motion.curvature) > _BENDING),
             Tag.SPEEDING: moving & (limit > 0) & (motion.speed > limit + 0.5),
         }
     )
@@ -102,7 +103,7 @@ def _encounters(log: Log, motion: _Motion) -> Int[np.ndarray, "sample"]:
     merging = motion.changes_lane[other] & (np.abs(aside) < 3.0) & (aside * (heading - motion.curvature[own] * x) < 0)
     oncoming = (kind == Kind.VEHICLE) & (x > 0) & (np.abs(heading) > 2.2) & (motion.speed[other] > 3.0)
     never_moves = np.bincount(motion.track, motion.speed > _MOVING, len(log.kind)) == 0
-    is_obstacle = (kind >= Kind.CONE) | ((kind == Kind.VEHICLE) & never_moves[motion.track[other]])
+    is_obstacle = (kind >= Kind.CONE) | ((motion.lane[other] >= 0) & never_moves[motion.track[other]])
     pair_events = {
         Tag.CUT_IN: ahead & same_way & merging,
         Tag.HARD_BRAKING: in_path & same_way & (motion.acceleration[other] < -_HARD_BRAKING),

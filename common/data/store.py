@@ -92,14 +92,14 @@ def prepare(config: ConfigDict) -> Store:
     source = importlib.import_module(_SOURCES[config.source])
     jobs = source.jobs(config)
     fingerprint = _fingerprint(config, source.VERSION, jobs)
-    directory = _cache_folder(config.cache_dir) / f"{config.source}-{fingerprint}"
+    directory = cache_folder(config.cache_dir) / f"{config.source}-{fingerprint}"
     if not directory.exists():
         with _scratch_beside(directory) as scratch:
             _build(config, jobs, fingerprint, pathlib.Path(scratch), directory)
     return Store(directory)
 
 
-def _cache_folder(cache_dir: str) -> pathlib.Path:
+def cache_folder(cache_dir: str) -> pathlib.Path:
     default = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "drivejax"
     return pathlib.Path(cache_dir or default).expanduser().resolve()
 
@@ -179,9 +179,9 @@ def _join(staged: Sequence[staging.Staged], maps: dict[pathlib.Path, int], wante
     """One index for the wanted logs, with their numbers filled in."""
     parts = [Index(*np.zeros((len(Index._fields), 0), np.int32))]
     for number in np.flatnonzero(wanted):
-        each = staged[number]
-        log = np.full_like(each.index.log, number)
-        parts.append(each.index._replace(log=log, map=np.full_like(log, maps[each.map_file]), group=log))
+        index = staging.load(staged[number].index_file)
+        log = np.full_like(index.log, number)
+        parts.append(index._replace(log=log, map=np.full_like(log, maps[staged[number].map_file]), group=log))
     return Index(*map(np.concatenate, zip(*parts, strict=True)))
 
 

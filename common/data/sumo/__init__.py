@@ -10,7 +10,7 @@ from common.data.source import SPLITS, Job, Recording
 from common.data.sumo import demand, network, roads, tracks
 from common.errors import InputError
 
-VERSION = 1
+VERSION = 3
 _LIMITS = {
     "seed": (0, 2**63),
     "train_networks": (1, 100_000),

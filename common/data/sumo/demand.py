@@ -18,10 +18,11 @@ WARM_UP = 30  # seconds in which the town fills, before the log starts
 BLOCKAGE_LENGTH = (
     16.0  # metres of lane that SUMO keeps clear; the obstacle takes the far end, to leave room to pull out
 )
-_VEHICLES_PER_SECOND, _WALKERS_PER_SECOND = 0.55, 0.3
+_PLATOONS_PER_SECOND, _WALKERS_PER_SECOND = 0.2, 0.2
+_SHORTEST_TRUCK = 6.5
 _PATIENCE = 50  # seconds of standing after which SUMO removes a vehicle, which undoes any gridlock
-_TRUCKS, _CYCLISTS, _SPEEDERS, _TAILGATERS = 0.07, 0.04, 0.22, 0.2  # shares of the traffic
-_WEAVERS, _LATE_BRAKERS, _STARTLED, _BLOCKED = 0.3, 0.14, 0.3, 0.3  # shares that `hazards` scales
+_TRUCKS, _CYCLISTS, _SPEEDERS, _TAILGATERS = 0.07, 0.03, 0.33, 0.25  # shares of the traffic
+_WEAVERS, _LATE_BRAKERS, _STARTLED, _BLOCKED = 0.3, 0.3, 0.15, 0.45  # shares that `hazards` scales
 
 
 class Settings(NamedTuple):
@@ -36,14 +37,22 @@ class Place(NamedTuple):
     distance: float
 
 
+class Halt(NamedTuple):
+    """A stop in the road or, if it has a speed, a place to slow down for."""
+
+    place: Place
+    seconds: float = 0.0
+    speed: float = 0.0
+
+
 class Driver(NamedTuple):
     depart: float
     kind: Kind
     size: Float[np.ndarray, "3"]
     route: list[str]
     manner: dict[str, object]  # attributes of SUMO's vehicle type
-    brakes_late: bool
-    halts: list[tuple[Place, float]]  # unplanned stops, and their seconds
+    halts: tuple[Halt, ...] = ()
+    is_menace: bool = False  # it brakes or swerves with no reason that could be seen
 
 
 class Plan(NamedTuple):
@@ -73,7 +82,8 @@ def draw(rng: np.random.Generator, town: Town, settings: Settings) -> Plan:
     def departures(rate: float) -> list[float]:
         return np.sort(rng.uniform(0.0, duration, round(rate * settings.traffic * duration))).tolist()
 
-    drivers = [_driver(rng, town, depart, clear, settings.hazards) for depart in departures(_VEHICLES_PER_SECOND)]
+    platoons = [_platoon(rng, town, depart, clear, settings.hazards) for depart in departures(_PLATOONS_PER_SECOND)]
+    drivers = sorted((driver for platoon in platoons for driver in platoon), key=lambda driver: driver.depart)
     walkers = [_walker(rng, town, depart, number) for number, depart in enumerate(departures(_WALKERS_PER_SECOND))]
     return Plan(settings.seconds, drivers, walkers, blockages)
 
@@ -97,41 +107,76 @@ def _route(rng: np.random.Generator, town: Town) -> list[str]:
             return route
 
 
-def _driver(rng: np.random.Generator, town: Town, depart: float, clear: set[str], hazards: float) -> Driver:
-    route, lot = _route(rng, town), rng.random()
-    manner = _manner(rng, hazards)
+def _platoon(rng: np.random.Generator, town: Town, depart: float, clear: set[str], hazards: float) -> list[Driver]:
+    """One to three travellers on one route. The first may be a menace, and then somebody is there to meet it."""
+    route = _route(rng, town)
+    leader = _driver(rng, town, depart, route, clear, hazards)
+    lot = rng.random() if leader.size[0] < _SHORTEST_TRUCK and leader.kind == Kind.VEHICLE else np.inf
+    if lot < _LATE_BRAKERS * hazards:
+        leader = _late_braker(rng, town, leader, clear)
+    elif lot < (_LATE_BRAKERS + _WEAVERS) * hazards:
+        leader = _weaver(rng, town, leader, clear)
+    delays = rng.uniform(1.0, 2.0, rng.integers(int(leader.is_menace), 3)).cumsum().tolist()
+    return [leader, *(_driver(rng, town, depart + delay, route, clear, hazards) for delay in delays)]
+
+
+def _driver(
+    rng: np.random.Generator, town: Town, depart: float, route: list[str], clear: set[str], hazards: float
+) -> Driver:
+    manner, lot = _manner(rng), rng.random()
     if lot < _CYCLISTS:
         manner |= {"vClass": "bicycle", "maxSpeed": rng.uniform(4.5, 6.5), "accel": 1.0, "lcSpeedGain": 0}
-        return Driver(depart, Kind.BICYCLE, np.array([1.8, 0.65, 1.7]), route, manner, False, [])
+        return Driver(depart, Kind.BICYCLE, np.array([1.8, 0.65, 1.7]), route, manner)
     if lot < _CYCLISTS + _TRUCKS:
-        manner |= {"vClass": "truck", "accel": rng.uniform(0.9, 1.3)}
-        return Driver(depart, Kind.VEHICLE, np.array([rng.uniform(6.5, 8.5), 2.4, 3.2]), route, manner, False, [])
-    brakes_late = bool(rng.random() < _LATE_BRAKERS * hazards)
-    if brakes_late:  # followers expect ordinary braking from it
-        manner |= {"decel": rng.uniform(5.5, 7.0), "apparentDecel": 4.0}
-    halts = [
-        (Place(name, 0, rng.uniform(45.0, town.edges[name].length - 20.0)), rng.uniform(1.0, 3.0))
-        for name in route[:-1]
-        if name in clear and town.edges[name].length > 70.0
-        if rng.random() < (0.5 if brakes_late else _STARTLED * hazards / 3)
-    ]
-    return Driver(depart, Kind.VEHICLE, car_size(rng), route, manner, brakes_late, halts)
+        manner |= {"vClass": "truck", "accel": rng.uniform(1.0, 1.4)}
+        return Driver(depart, Kind.VEHICLE, np.array([rng.uniform(_SHORTEST_TRUCK, 8.5), 2.4, 3.2]), route, manner)
+    halts = _halts(rng, town, [name for name in route[:-1] if name in clear], _STARTLED * hazards)
+    return Driver(depart, Kind.VEHICLE, car_size(rng), route, manner, halts)
 
 
-def _manner(rng: np.random.Generator, hazards: float) -> dict[str, object]:
+def _halts(rng: np.random.Generator, town: Town, edges: list[str], chance: float) -> tuple[Halt, ...]:
+    return tuple(
+        Halt(Place(name, 0, rng.uniform(45.0, town.edges[name].length - 25.0)), seconds=rng.uniform(0.8, 2.5))
+        for name in edges
+        if town.edges[name].length > 75.0 and rng.random() < chance
+    )
+
+
+def _late_braker(rng: np.random.Generator, town: Town, driver: Driver, clear: set[str]) -> Driver:
+    """It brakes twice as hard as those behind it expect, and often for no reason."""
+    manner = driver.manner | {"decel": rng.uniform(6.0, 7.5), "apparentDecel": 4.0}
+    halts = _halts(rng, town, [name for name in driver.route[:-1] if name in clear], 0.8)
+    return driver._replace(manner=manner, halts=halts, is_menace=True)
+
+
+def _weaver(rng: np.random.Generator, town: Town, driver: Driver, clear: set[str]) -> Driver:
+    """It crosses from lane to lane through small gaps, and is slow when it gets there."""
+    waypoints = []
+    for name in driver.route[:-1]:
+        edge = town.edges[name]
+        if name in clear and len(edge.centres) > 1 and edge.length > 100.0:
+            lane = int(rng.integers(2))
+            waypoints.append(Halt(Place(name, lane, 0.4 * edge.length), speed=rng.uniform(9.0, 12.0)))
+            waypoints.append(Halt(Place(name, 1 - lane, 0.75 * edge.length), speed=rng.uniform(5.0, 8.0)))
+    manner = driver.manner | {"lcAssertive": rng.uniform(3.0, 6.0), "maxSpeedLat": 1.5}
+    return driver._replace(manner=manner, halts=tuple(waypoints), is_menace=True)
+
+
+def _manner(rng: np.random.Generator) -> dict[str, object]:
     manner: dict[str, object] = {
-        "accel": rng.uniform(1.3, 2.1),
+        "accel": rng.uniform(1.5, 2.2),
         "decel": rng.uniform(2.3, 3.2),
         "emergencyDecel": 8,
         "sigma": 0,
         "tau": rng.uniform(1.0, 1.5),
         "minGap": rng.uniform(2.0, 3.0),
-        "speedFactor": rng.uniform(1.12, 1.3) if rng.random() < _SPEEDERS else rng.uniform(0.88, 1.0),
+        "speedFactor": rng.uniform(1.12, 1.3) if rng.random() < _SPEEDERS else rng.uniform(0.9, 1.0),
         "speedDev": 0,
         "maxSpeedLat": 1.1,
         "lcMaxSpeedLatStanding": 0,
         "lcMaxSpeedLatFactor": 0.3,
-        "lcKeepRight": 0.3,
+        "lcKeepRight": 0.5,
+        "lcSpeedGain": 0.3,
         "lcOvertakeRight": 1,
         "jmStoplineGap": 1.5,
         "jmCrossingGap": 10,
@@ -139,8 +184,6 @@ def _manner(rng: np.random.Generator, hazards: float) -> dict[str, object]:
     }
     if rng.random() < _TAILGATERS:
         manner |= {"tau": rng.uniform(0.45, 0.7), "minGap": rng.uniform(1.4, 2.0)}
-    if rng.random() < _WEAVERS * hazards:
-        manner |= {"lcAssertive": rng.uniform(2.0, 4.0), "lcSpeedGain": 8, "lcKeepRight": 5, "maxSpeedLat": 1.4}
     return manner
 
 
@@ -159,9 +202,10 @@ def _walker(rng: np.random.Generator, town: Town, depart: float, number: int) ->
     return element("person", person, element("walk", {"from": start, "to": end, "arrivalPos": near(end)}))
 
 
-def _stop(place: Place, seconds: float) -> ElementTree.Element:
-    lane = f"{place.edge}_{FIRST_LANE + place.lane}"
-    return element("stop", {"lane": lane, "endPos": place.distance, "duration": seconds})
+def _stop(halt: Halt) -> ElementTree.Element:
+    edge, lane, distance = halt.place
+    how = {"speed": halt.speed, "startPos": distance - 1.0} if halt.speed else {"duration": halt.seconds}
+    return element("stop", {"lane": f"{edge}_{FIRST_LANE + lane}", "endPos": distance, **how})
 
 
 def _vehicles(plan: Plan) -> Iterator[ElementTree.Element]:
@@ -169,12 +213,12 @@ def _vehicles(plan: Plan) -> Iterator[ElementTree.Element]:
     for number, place in enumerate(plan.blockages):
         start = {"depart": 0, "departPos": "stop", "departLane": FIRST_LANE + place.lane}
         route = element("route", {"edges": place.edge})
-        yield element("vehicle", {"id": f"b{number}", "type": "blockage", **start}, route, _stop(place, 1e5))
+        yield element("vehicle", {"id": f"b{number}", "type": "blockage", **start}, route, _stop(Halt(place, 1e5)))
     for number, driver in enumerate(plan.drivers):
         name, (length, width, _) = f"v{number}", driver.size
         yield element("vType", {"id": name, "length": length, "width": width, **driver.manner})
         start = {"depart": driver.depart, "departPos": 10, "departLane": "best", "departSpeed": "max"}
-        stops = [_stop(*halt) for halt in driver.halts]
+        stops = [_stop(halt) for halt in driver.halts]
         route = element("route", {"edges": " ".join(driver.route)})
         yield element("vehicle", {"id": name, "type": name, **start}, route, *stops)
 
@@ -194,8 +238,7 @@ def simulate(plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
         "collision.action": "none",
         "time-to-teleport": _PATIENCE,
         "time-to-teleport.remove": "true",
-        "max-depart-delay": 5,
-        "ignore-route-errors": "true",  # some pavements have no crossing between them
+        "max-depart-delay": 8,
         "pedestrian.striping.dawdling": 0.05,
         "pedestrian.striping.mingap-to-vehicle": 0.6,
         "fcd-output": "vehicles.parquet",

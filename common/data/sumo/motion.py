@@ -19,7 +19,9 @@ _PEDESTRIAN = np.array([0.6, 0.6, 1.75])
 def vehicle(
     rng: np.random.Generator, first: int, bumper: Float[np.ndarray, "time 3"], kind: Kind, size: Float[np.ndarray, "3"]
 ) -> Track:
-    centre = geometry.advance(bumper, -size[0] / 2)
+    """`bumper` is the middle of the front bumper. Only its first heading is used: SUMO's swing in lane changes."""
+    trailing = trailing_heading(bumper[:, :2], float(bumper[0, 2]), float(size[0]) / 2)
+    centre = geometry.advance(np.column_stack([bumper[:, :2], trailing]), -size[0] / 2)
     travelled = geometry.norm(np.diff(centre[:, :2], axis=0, prepend=centre[:1, :2])).cumsum()
     aside = _WANDER * np.sin(2 * np.pi * (travelled / rng.uniform(*_WAVELENGTHS) + rng.random()))
     aside += _CYCLIST_OFFSET * (kind == Kind.BICYCLE)

@@ -13,8 +13,8 @@ NET_FILE = "town.net.xml"
 SHOULDER = 0.7  # metres of road beyond the outer lane
 FIRST_LANE = 2  # SUMO's lane 0 is the pavement, and lane 1 the shoulder
 _LIMITS = {1: (8.33, 11.11, 13.89), 2: (11.11, 13.89, 16.67)}  # m/s, by lanes each way
-_JUNCTIONS = {"traffic_light": 0.4, "priority": 0.35, "priority_stop": 0.15, "allway_stop": 0.1}
-_BEND_ACCELERATION = 1.8  # m/s^2 sideways at the speed limit
+_JUNCTIONS = {"traffic_light": 0.35, "priority": 0.5, "priority_stop": 0.1, "allway_stop": 0.05}
+_BEND_ACCELERATION = 2.0  # m/s^2 sideways at the speed limit
 _TURN_ACCELERATION = 2.3
 
 type Node = tuple[int, int]
@@ -37,12 +37,12 @@ def build(rng: np.random.Generator, folder: pathlib.Path) -> pathlib.Path:
     nodes, crossings = [], []
     for node, arms in touching.items():
         kind = str(rng.choice(list(_JUNCTIONS), p=list(_JUNCTIONS.values()))) if len(arms) > 2 else "priority"
-        place = {"x": places[node].real, "y": places[node].imag, "radius": rng.uniform(6.0, 9.0)}
+        place = {"x": places[node].real, "y": places[node].imag, "radius": rng.uniform(5.0, 8.0)}
         nodes.append(element("node", {"id": _name(node), "type": kind, **place}))
         for arm in arms if len(arms) > 1 else ():
-            if kind == "traffic_light" or rng.random() < 0.6:
-                edges = f"{_name(arm.start, arm.end)} {_name(arm.end, arm.start)}"
-                crossings.append(element("crossing", {"node": _name(node), "edges": edges, "priority": "true"}))
+            edges = f"{_name(arm.start, arm.end)} {_name(arm.end, arm.start)}"
+            zebra = "true" if kind == "traffic_light" or rng.random() < 0.6 else "false"
+            crossings.append(element("crossing", {"node": _name(node), "edges": edges, "priority": zebra}))
     write_xml(folder / "nodes.xml", "nodes", nodes)
     write_xml(folder / "edges.xml", "edges", [edge for street in streets for edge in _edges(rng, street, places)])
     write_xml(folder / "crossings.xml", "connections", crossings)
@@ -76,7 +76,7 @@ def _name(*nodes: Node) -> str:
 
 def _layout(rng: np.random.Generator) -> tuple[dict[Node, complex], list[_Street]]:
     """Three columns by two rows of junctions, inside a ring of dead ends at which traffic comes and goes."""
-    xs, ys = rng.uniform(115.0, 175.0, 5).cumsum(), rng.uniform(115.0, 175.0, 4).cumsum()
+    xs, ys = rng.uniform(120.0, 200.0, 5).cumsum(), rng.uniform(120.0, 200.0, 4).cumsum()
     turn = np.exp(2j * np.pi * rng.random())
     places = {
         (column, row): complex(turn * complex(x + rng.uniform(-16, 16), y + rng.uniform(-16, 16)))
@@ -85,7 +85,7 @@ def _layout(rng: np.random.Generator) -> tuple[dict[Node, complex], list[_Street
     }
     lines = [[(column, row) for column in range(5)] for row in (1, 2)]
     lines += [[(column, row) for row in range(4)] for column in (1, 2, 3)]
-    widths = rng.permutation([1, 1, 2, 2, rng.integers(1, 3)])
+    widths = rng.permutation([1, 2, 2, 2, rng.integers(1, 3)])
     streets = [
         _Street(line[step], line[step + 1], int(lanes), int(10 * lanes + number))
         for number, (line, lanes) in enumerate(zip(lines, widths, strict=True))

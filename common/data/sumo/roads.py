@@ -10,7 +10,7 @@ import numpy as np
 
 from common import geometry
 from common.arrays import Float, Int
-from common.data.mapping import Furniture, Lane, Line, build_map
+from common.data.mapping import Furniture, Lane, Line, build_map, resample
 from common.data.sumo.network import FIRST_LANE, SHOULDER
 from common.roadmap import Control, Marking, RoadMap
 from common.scene import DT, Light
@@ -69,11 +69,6 @@ def _shape(node: ElementTree.Element) -> Line:
     return np.array([point.split(",") for point in node.attrib["shape"].split()], float)
 
 
-def _resample(line: Line, segments: int) -> Line:
-    arc = np.concatenate([[0.0], geometry.norm(np.diff(line, axis=0)).cumsum()])
-    return np.column_stack([np.interp(np.linspace(0.0, arc[-1], segments + 1), arc, axis) for axis in line.T])
-
-
 def _offset(line: Line, left: float | Float[np.ndarray, "_"]) -> Line:
     tangent = np.gradient(line, axis=0)
     return line + tangent[:, ::-1] * [-1.0, 1.0] * (left / geometry.norm(tangent))[:, None]
@@ -84,11 +79,15 @@ def _add_edge(node: ElementTree.Element, lanes: list[Lane], furniture: Furniture
     driven = node.findall("lane")[FIRST_LANE:]
     length, width, limit = (float(driven[0].attrib[key]) for key in ("length", "width", "speed"))
     count = int(np.ceil(length / _PIECE_LENGTH))
-    centres = [_resample(_shape(lane), count * _PIECE_SEGMENTS) for lane in driven]
+    outer = resample(_shape(driven[0]), count * _PIECE_SEGMENTS)
+    centres = [_offset(outer, side * width) for side in range(len(driven))]
     pieces = len(lanes) + np.arange(len(driven) * count).reshape(len(driven), count)
     for side, centre in enumerate(centres):
         is_inner = side == len(driven) - 1
-        left, right = _offset(centre, width / 2), _offset(centre, -width / 2 - SHOULDER * (side == 0))
+        left, right = (
+            _offset(outer, (side + 0.5) * width),
+            _offset(outer, (side - 0.5) * width - SHOULDER * (side == 0)),
+        )
         for piece, index in enumerate(pieces[side].tolist()):
             part = slice(piece * _PIECE_SEGMENTS, (piece + 1) * _PIECE_SEGMENTS + 1)
             successors = [index + 1] if piece + 1 < count else []
@@ -115,7 +114,7 @@ def _add_connectors(
         source, side = edges[link["from"]], int(link["fromLane"]) - FIRST_LANE
         before, after = source.pieces[side, -1], edges[link["to"]].pieces[int(link["toLane"]) - FIRST_LANE, 0]
         halves = [name for name in (link["via"], second_half.get(link["via"])) if name]
-        centre = _resample(np.concatenate([_shape(shapes[name]) for name in halves]), 12)
+        centre = resample(np.concatenate([_shape(shapes[name]) for name in halves]), 12)
         turns[link["from"]][link["to"]] = len(lanes)
         approaches[link["from"], side].append((len(lanes), "light" if "tl" in link else link["state"]))
         if "tl" in link:

@@ -59,13 +59,13 @@ def _explain_halts(
 ) -> tuple[Bool[np.ndarray, "time"], list[Track]]:
     """The frames at which a driver acts for a reason that can be seen, and the pedestrians who make it halt."""
     speed = geometry.norm(track.velocity)
-    fit = ~(driver.brakes_late & (np.gradient(speed, DT) < -_HARDEST))
+    fit = ~(driver.is_menace & (np.gradient(speed, DT) < -_HARDEST))
     pedestrians = []
-    for place, _ in driver.halts:
+    for place in (halt.place for halt in driver.halts if halt.seconds):
         edge = town.edges[place.edge]
         if (frames := hazards.halt_frames(track, edge, place)) is None:
             continue
-        if not driver.brakes_late and (pedestrian := hazards.step_out(rng, edge, place, frames, others)):
+        if not driver.is_menace and (pedestrian := hazards.step_out(rng, edge, place, frames, others)):
             pedestrians.append(pedestrian)
         else:
             fit[frames[0] - track.first : frames[2] - track.first + 1] = False
