@@ -162,28 +162,9 @@ def separation(a: Box, b: Box) -> Float[Array, "..."]:
     xp, dx, dy = library(*a, *b), b.x - a.x, b.y - a.y
     cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
 
-    def gap(own: Box, other: Box) -> Array:
+    def apart(own: Box, other: Box) -> Array:
         along = abs(dx * own.cos + dy * own.sin) - own.half_length - other.half_length * cos - other.half_width * sin
         across = abs(dy * own.cos - dx * own.sin) - own.half_width - other.half_length * sin - other.half_width * cos
         return xp.maximum(along, across)
 
-    return xp.maximum(gap(a, b), gap(b, a))
-
-
-def squared_distance(a: Box, b: Box) -> Float[Array, "..."]:
-    """Between the nearest points of two boxes; 0 if they overlap."""
-    xp = library(*a, *b)
-
-    def from_corners(own: Box, other: Box) -> Array:
-        dx, dy = other.x - own.x, other.y - own.y
-        x, y = dx * own.cos + dy * own.sin, dy * own.cos - dx * own.sin
-        cos, sin = own.cos * other.cos + own.sin * other.sin, own.cos * other.sin - own.sin * other.cos
-        least = xp.inf
-        for along in (other.half_length, -other.half_length):
-            for across in (other.half_width, -other.half_width):
-                outside_x = xp.maximum(abs(x + cos * along - sin * across) - own.half_length, 0.0)
-                outside_y = xp.maximum(abs(y + sin * along + cos * across) - own.half_width, 0.0)
-                least = xp.minimum(least, outside_x**2 + outside_y**2)
-        return least
-
-    return xp.where(overlap(a, b), 0.0, xp.minimum(from_corners(a, b), from_corners(b, a)))
+    return xp.maximum(apart(a, b), apart(b, a))

@@ -60,12 +60,11 @@ def first_off_road(
     segments, owners = jnp.concatenate([each.segments for each in layers]), [polygons.owners(each) for each in layers]
 
     def chosen(shapes: Array, owner: Array) -> Array:
-        return jnp.pad(shapes, ((0, 0), (0, 1)))[:, owner]
+        return jnp.pad(jnp.broadcast_to(shapes, (_CORNERS_AT_ONCE, shapes.shape[-1])), ((0, 0), (0, 1)))[:, owner]
 
     def measure(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         corner = jax.lax.dynamic_slice_in_dim(queue, carry[0], _CORNERS_AT_ONCE)
         surfaces = (road.areas.valid, road.blocks.kind == Block.ROAD, centre_lanes[corner // 4])
-        surfaces = tuple(jnp.broadcast_to(each, (len(corner), each.shape[-1])) for each in surfaces)
         counts = jnp.concatenate([chosen(*pair) for pair in zip(surfaces, owners, strict=True)], axis=1)
         near = counts & (geometry.project_on_segments(points[corner, None], segments)[1] < _ROAD_TOLERANCE**2)
         return carry[0] + _CORNERS_AT_ONCE, jnp.where(near.any(axis=1), total, corner).min()

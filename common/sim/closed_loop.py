@@ -17,20 +17,22 @@ from common.vehicle import bicycle, profile, tracker
 
 __all__ = ["VIEW", "Capacity", "Episode", "Privileged", "drive"]
 
+# The capacities fit the built-in towns. Recorded cities have more objects and finer lines, and need larger ones.
 VIEW = View(
     history=20,
     future=150,
     min_future=80,
     radius=100.0,
     reach=150.0,
-    objects=128,
-    lanes=(256, 4096),
-    lane_outlines=4096,
-    blocks=(192, 3072),
-    areas=(32, 1024),
-    stop_lines=(64, 256),
+    objects=64,
+    lanes=(192, 896),
+    lane_outlines=2048,
+    blocks=(112, 1408),
+    areas=(24, 256),
+    stop_lines=(24, 96),
 )
 
+_Reference = tuple[Array, Array, Array]  # the pose, speed and curvatures that the tracker aims for
 _MAX_COORDINATE = 1e6  # a plan that goes beyond this would overflow, and is as invalid as a NaN
 
 
@@ -85,7 +87,7 @@ def _every_step(poses: Float[Array, "pose 3"], stride: int) -> Float[Array, "_ 3
     return jnp.concatenate([between.reshape(-1, 3), poses[-1:]])
 
 
-def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> tuple[Array, Array, Array]:
+def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> _Reference:
     """What the tracker aims for at each of a plan's first steps, in the scene's frame. A short plan holds its end."""
     speed, curvature = profile.fit(poses, profile.Penalty.NUPLAN)
     ahead = np.minimum(np.arange(steps)[:, None] + np.arange(tracker.HORIZON + 1), len(speed) - 1)
@@ -103,7 +105,7 @@ def _begin(scene: Scene, reactive: bool, capacity: Capacity) -> tuple[Setting | 
 
 
 def _advance(
-    scene: Scene, setting: Setting | None, world: _World, step: Array, reference: tuple[Array, ...], capacity: Capacity
+    scene: Scene, setting: Setting | None, world: _World, step: Array, reference: _Reference, capacity: Capacity
 ) -> _World:
     wheelbase, time = scene.ego.body.wheelbase, scene.present + step + 1
     ego = bicycle.step(world.ego, tracker.control(world.ego, *reference, wheelbase), wheelbase)
@@ -133,7 +135,7 @@ def drive(
     scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity()
     valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
 
-    def tick(world: _World, inputs: tuple[Array, tuple[Array, ...]]) -> tuple[_World, tuple[Array, Frame, Array]]:
+    def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, tuple[Array, Frame, Array]]:
         complete = jnp.bool_(True) if world.agents is None else world.agents.complete
         return _advance(scene, setting, world, *inputs, capacity), (world.ego, world.objects, complete)
 

@@ -155,7 +155,7 @@ def _surroundings(
 def step(
     scene: Scene, setting: Setting, agents: Agents, ego: Float[Array, "11"], time: Int[Array, ""], capacity: Capacity
 ) -> tuple[Agents, Frame]:
-    """The traffic at the scene's step `time`. It sees the lights and replayed objects of then, and the ego of before."""
+    """The traffic at the scene's step `time`. It sees that step's lights and objects, but the ego of before."""
     rails, lights, logged = setting.rails, scene.lights[:, time], logged_frame(scene.objects, time)
     agents = agents._replace(active=agents.active & _in_range(agents.pose, scene.ego.body.box(ego[:3])))
     agents = _extend_paths(setting, agents, lights)

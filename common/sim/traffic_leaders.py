@@ -110,7 +110,7 @@ def _measure(
     road, real = traffic_paths.strip(rails.chords[path.pieces], path.starts, followers.ahead[agent], own.box.half_width)
     boxes = Box(*(field[:, None] for field in boxes))
     on_path = (geometry.overlap(road, boxes) & real).any()
-    gap = jnp.where(on_path, jnp.sqrt(geometry.squared_distance(own_boxes, boxes).min()), jnp.inf)
+    gap = jnp.where(on_path, geometry.gap(own_boxes, boxes).min(), jnp.inf)
     return gap, other.speed * (own.box.cos * other.box.cos + own.box.sin * other.box.sin), own_fits & fits
 
 
