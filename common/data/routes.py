@@ -16,6 +16,7 @@ _SPACING = 0.5  # metres between the points that stand for a centre line
 _METRES_PER_RADIAN = 3.0  # what a wrong heading costs, against distance
 _CANDIDATES, _FURTHEST = 64, 6.0
 _LINK_COST, _SIDE_COST, _JUMP_COST = 0.1, 4.0, 100.0
+_LONGEST_SKIP = 4  # blocks; a match further along a route is a later visit to the same place
 _EXTENSION = 400.0  # metres; further than any view reaches
 
 
@@ -67,6 +68,8 @@ class LaneFinder:
         steps, since = np.zeros(len(points), np.int32), 0
         x, y = points.T
         for step, block in enumerate(route):
+            if steps[-1] and step > steps[-1] + _LONGEST_SKIP:
+                break
             west, south, east, north = self._bounds[block]
             near = since + np.flatnonzero(((x >= west) & (x <= east) & (y >= south) & (y <= north))[since:])
             inside = near[shapely.contains_xy(self._blocks[block], x[near], y[near])]

@@ -178,7 +178,7 @@ def _splits(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[
 def _join(staged: Sequence[staging.Staged], maps: dict[pathlib.Path, int], wanted: Sequence[bool]) -> Index:
     """One index for the wanted logs, with their numbers filled in."""
     parts = [Index(*np.zeros((len(Index._fields), 0), np.int32))]
-    for number in np.flatnonzero(wanted):
+    for number in np.flatnonzero(wanted).tolist():
         index = staging.load(staged[number].index_file)
         log = np.full_like(index.log, number)
         parts.append(index._replace(log=log, map=np.full_like(log, maps[staged[number].map_file]), group=log))

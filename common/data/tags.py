@@ -40,7 +40,7 @@ _SHARES = {
     Tag.CYCLIST: 3,
     Tag.STOPPING: 9,
     Tag.CLOSE_FOLLOWING: 4,
-    Tag.SPEEDING: 4,
+    Tag.SPEEDING: 7,
     Tag.STARTING: 4,
     Tag.BEND: 3,
     Tag.WAITING: 3,

@@ -17,7 +17,7 @@ from common.errors import InputError
 from common.roadmap import RoadMap
 from common.scene import DT, Kind
 
-VERSION = 1
+VERSION = 2
 _SCENARIO, _MAP, _POSES = "scenario_*.parquet", "log_map_archive_*.json", "city_SE3_egovehicle.feather"
 _ANNOTATIONS = ("annotations.feather", "annotations_with_ego.feather")
 _ACCEPTED = f"a folder with Argoverse 2 scenarios ({_SCENARIO}) or sensor logs ({_ANNOTATIONS[0]}) at any depth"

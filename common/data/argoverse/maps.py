@@ -34,7 +34,8 @@ def _parse(archive: dict[str, Any]) -> tuple[list[Lane], Furniture]:
     beside = {key: [_neighbour(segments, borders, key, side) for side in ("left", "right")] for key in segments}
     counts = _piece_counts(segments, borders, beside)
     starts = dict(zip(segments, np.cumsum([0, *counts.values()]).tolist(), strict=False))
-    lanes, furniture = [], Furniture()
+    lanes: list[Lane] = []
+    furniture = Furniture()
     for key, segment in segments.items():
         left, right = (resample(border, counts[key] * _PIECE_SEGMENTS) for border in borders[key])
         following = [starts[each] for each in segment["successors"] if each in starts]
