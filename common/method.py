@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import optax
 
-from common.arrays import Array, Bool, Float, Key, StaticInt
+from common.arrays import Array, Bool, Float, Int, Key, StaticInt
 from common.scene import Observation, Scene, View
 
-Params = dict[str, Any]  # named parts: networks, frozen copies of them, and fitted assets
+Params = dict[str, Any]  # nested dicts of arrays, by part: networks, frozen copies of them, and fitted assets
 Terms = dict[str, tuple[Array, Array]]  # name -> (sum, count)
 
 
@@ -33,14 +33,21 @@ class Planner(Protocol):
     def plan(self, params: Params, state: Any, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, Any]: ...
 
 
-class Outcome(NamedTuple):
-    """One driven scene: its scores from 0 to 1, and the boxes to draw, with the ego's first."""
+class Replay(NamedTuple):
+    """A drive as the report draws it, from the present on. The ego is the first agent."""
 
-    scores: dict[str, Array]
     centre: Float[Array, "agent step 3"]
     size: Float[Array, "agent 2"]
+    kind: Int[Array, "agent"]
     valid: Bool[Array, "agent step"]
-    unsafe: Bool[Array, "step"]
+    stride: StaticInt  # steps of 0.1 s between two of its steps
+    failures: dict[str, Int[Array, ""]]  # the step at which each rule first fails, or -1
+    plans: Float[Array, "step point 2"] | None = None  # the plan in force at each step
+
+
+class Outcome(NamedTuple):
+    scores: dict[str, Array]  # each from 0 to 1
+    replay: Replay
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +60,10 @@ class Stage:
 
     name: str
     view: View
-    steps: int
+    steps: int  # at most; small data sets stop after `epochs`
+    epochs: float
     batch_size: int
-    optimiser: optax.GradientTransformation
+    optimiser: Callable[[int], optax.GradientTransformation]  # given the number of steps
     prepare: Callable[[Params, Scene, Array], Any]
     loss: Callable[[Params, Any, Array], Terms]
     weights: Mapping[str, float]
@@ -68,7 +76,7 @@ class Stage:
 class Method:
     """`assess` drives a held-out scene, cut by `view`, and scores it. `baselines` do the same without parameters."""
 
-    init: Callable[[Array], Params]
+    init: Callable[[Array], Params]  # from a key; it may hold assets already
     stages: tuple[Stage, ...]
     planner: Planner
     view: View

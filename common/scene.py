@@ -165,7 +165,8 @@ class View:
 
     The crop holds what lies within `radius` of the ego, or of the next `reach` metres of its route, so it does not
     depend on the future. Map layers have a capacity of (shapes, segments), and are left out when that is zero. What
-    does not fit is dropped, the furthest first, and the scene is marked incomplete.
+    does not fit is dropped, the furthest first, and the scene is marked incomplete. The loader treats the capacities
+    as a first guess, and fits them to the data.
     """
 
     history: int = 20  # steps before the present

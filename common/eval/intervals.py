@@ -1,0 +1,23 @@
+"""Means with 95% bootstrap intervals."""
+
+import numpy as np
+
+from common.arrays import Int, Shaped
+
+_RESAMPLES = 4000
+_FEWEST_GROUPS = 5
+
+Interval = dict[str, float | None]
+
+
+def interval(values: Shaped[np.ndarray, "scene"], groups: Int[np.ndarray, "scene"]) -> Interval:
+    """Scenes of one log or road network are not independent, so whole groups are resampled. Under five give no bounds."""
+    member = np.unique(groups, return_inverse=True)[1]
+    sums, counts = np.bincount(member, values.astype(float)), np.bincount(member)
+    mean = float(sums.sum() / counts.sum())
+    if len(sums) < _FEWEST_GROUPS:
+        return {"mean": mean, "low": None, "high": None}
+    random = np.random.default_rng(0)
+    draws = (random.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
+    low, high = np.quantile([sums[draw].sum() / counts[draw].sum() for draw in draws], [0.025, 0.975])
+    return {"mean": mean, "low": float(low), "high": float(high)}

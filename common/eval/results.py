@@ -1,0 +1,72 @@
+"""An evaluation's files: `result.json`, `report.html`, and a CSV file for each protocol."""
+
+import hashlib
+import importlib.metadata
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from common.data import store
+from common.errors import require
+from common.eval import report
+from common.eval.protocols import Driver, Protocol
+from common.eval.study import Study
+from common.files import write_atomically
+
+
+def write_results(
+    studies: Sequence[Study],
+    drivers: Sequence[Driver],
+    folder: Path,
+    config: ConfigDict,
+    progress: Mapping[str, dict[str, Any]] | None = None,
+    **data: Any,
+) -> dict[str, Any]:
+    """`progress` has each driver's record of training, and `data` more entries for the result's data section."""
+    stages: dict[str, dict[str, Any]] = {}
+    for driver in drivers:
+        record = {key: value for key, value in (progress or {}).get(driver.name, {}).items() if key != "curves"}
+        stages[driver.name] = {"name": driver.name, **record, "params_sha256": driver.digest or None, "scores": {}}
+    baselines: dict[str, Any] = {}
+    for study in studies:
+        summary = study.compare(drivers, folder)
+        for name, scores in summary.scores.items():
+            (stages[name]["scores"] if name in stages else baselines.setdefault(name, {})).update(scores)
+        for name, gains in summary.gains.items():
+            stages[name].setdefault("gains", {}).update(gains)
+    first = studies[0]
+    result = {
+        "version": importlib.metadata.version("drivejax"),
+        "config": json.loads(config.to_json()),
+        "data": {"source": config.data.source, "split": first.split, "eval_scenes": len(first.windows.rows), **data},
+        "protocols": {study.protocol.name: study.describe() for study in studies},
+        "baselines": baselines,
+        "stages": list(stages.values()),
+    }
+    write_atomically(folder / "result.json", json.dumps(result, indent=1, allow_nan=False))
+    curves = {name: record["curves"] for name, record in (progress or {}).items()}
+    write_atomically(folder / "report.html", report.render(result, curves, studies, drivers))
+    return result
+
+
+def evaluate(
+    drivers: Sequence[Driver],
+    protocols: Sequence[Protocol],
+    data: ConfigDict,
+    split: str,
+    parent: Path,
+    folder: Path | None = None,
+) -> tuple[dict[str, Any], Path]:
+    """Writes to `folder`, which must be new or empty, or else to one under `parent` that is named for the settings."""
+    if folder:
+        free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+        require(free, "--out", str(folder), "a new or empty folder")
+    prepared = store.prepare(data)
+    studies = [Study(protocol, prepared, split) for protocol in protocols]
+    settings = prepared.fingerprint, split, [s.describe() for s in studies], [(d.name, d.digest) for d in drivers]
+    name = "-".join([*(each.name for each in protocols), hashlib.sha256(repr(settings).encode()).hexdigest()[:8]])
+    folder = folder or parent / "evaluations" / name
+    return write_results(studies, drivers, folder, ConfigDict({"data": data})), folder

@@ -1,0 +1,78 @@
+"""Small layers. Parameters are float32; a layer computes in the precision of its input."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from common.arrays import Array, Float, Key
+
+EPSILON = 1e-5
+
+
+def standardise(x: Float[Array, "*shape width"]) -> Float[Array, "*shape width"]:
+    """Layer normalisation without its scale and shift, with float32 statistics."""
+    wide = x.astype(jnp.float32)
+    centred = wide - wide.mean(axis=-1, keepdims=True)
+    return (centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + EPSILON)).astype(x.dtype)
+
+
+def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) -> Float[Array, "*shape"]:
+    """Does nothing without a key. Each 32-bit draw serves two entries, since drawing is most of the cost."""
+    if key is None or rate == 0:
+        return x
+    bits = jax.random.bits(key, (*x.shape[:-1], -(-x.shape[-1] // 2)), jnp.uint32)
+    draws = jnp.concatenate([bits & 0xFFFF, bits >> 16], axis=-1)[..., : x.shape[-1]]
+    return jnp.where(draws >= round(rate * 2**16), x / (1 - rate), 0)
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
+        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        return flat.reshape(*x.shape[:-1], flat.shape[-1])
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
+
+    def __call__(self, x: Float[Array, "*shape width"]) -> Float[Array, "*shape width"]:
+        return standardise(x) * self.scale[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+
+
+class MLP(nnx.Module):
+    """Linear, layer norm, ReLU, linear."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.first, self.norm, self.last = (
+            Linear(inputs, hidden, rngs),
+            LayerNorm(hidden),
+            Linear(hidden, outputs, rngs),
+        )
+
+    def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
+        return self.last(jax.nn.relu(self.norm(self.first(x))))
+
+    def standardised(self, x: Float[Array, "*shape inputs"], dtype: jnp.dtype) -> Float[Array, "*shape outputs"]:
+        """`standardise(self(x))` for many narrow inputs, in fewer passes over the wide activations.
+
+        Centred weights give centred activations, and the first layer's variance is a quadratic form of its input.
+        """
+        flat = x.reshape(-1, x.shape[-1])
+        one = jnp.ones((len(flat), 1))
+        flat, first = jnp.concatenate([flat, one], axis=-1), jnp.vstack([self.first.kernel[...], self.first.bias[...]])
+        first -= first.mean(axis=-1, keepdims=True)
+        form = jnp.matmul(first, first.T, precision="highest") / first.shape[-1]
+        variance = (jnp.matmul(flat, form, precision="highest") * flat).sum(axis=-1, keepdims=True)
+        flat = jnp.concatenate([flat * jax.lax.rsqrt(jnp.abs(variance) + EPSILON), one], axis=-1)
+        hidden = jax.nn.relu(flat @ jnp.vstack([first * self.norm.scale[...], self.norm.bias[...]])).astype(dtype)
+
+        kernel, bias = (
+            each[...] - each[...].mean(axis=-1, keepdims=True) for each in (self.last.kernel, self.last.bias)
+        )
+        centred = (hidden @ kernel.astype(dtype)).astype(jnp.float32) + bias
+        result = centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + EPSILON)
+        return result.astype(dtype).reshape(*x.shape[:-1], len(bias))

@@ -1,0 +1,114 @@
+"""Configs: the fields that every run has, loading by path, and overrides from the command line."""
+
+import ast
+import difflib
+import json
+import math
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from common import plugins
+from common.data import store
+from common.errors import InputError, require
+from common.method import Method
+
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def base_config(method: str) -> ConfigDict:
+    config = ConfigDict()
+    config.method = method  # "module:function", from this config to a `Method`
+    config.seed = 0
+    config.precision = "float32"  # of the networks, or "bfloat16"; geometry and scores are always float32
+    config.data = store.default_config()
+    config.eval = {
+        "split": "test",  # tune on "validation"
+        "scenes": 3000,  # at most, for the method's own scores
+        "protocols": ("nr_cls", "r_cls"),  # the official scores that every stage also gets; "pdms" is another
+        "episodes": 500,  # at most, for each of those
+        "replan_hz": 10.0,  # in closed loop; 10 is official
+        "baselines": ("log",),  # planners to score beside the stages: "log", "idm", "pdm_closed"
+    }
+    config.checkpoints = 5  # in each stage, evenly spaced; the last two are kept
+    return config
+
+
+def build_method(config: ConfigDict) -> Method:
+    require(config.precision in ("float32", "bfloat16"), "precision", config.precision, "float32 or bfloat16")
+    require(config.eval.split in ("validation", "test"), "eval.split", config.eval.split, "validation or test")
+    for field in ("eval.scenes", "eval.episodes", "checkpoints"):
+        require(config[field] > 0, field, config[field], "above 0")
+    require(0 <= config.seed < 2**31, "seed", config.seed, "from 0 to 2147483647")
+    return plugins.resolve(config.method, "method")(config)
+
+
+def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> ConfigDict:
+    """From `PATH[:PRESET]`. A path that does not exist is looked for under `packaged`."""
+    name, _, preset = argument.partition(".py:")
+    path = Path(f"{name}.py" if name != argument else name)
+    if not path.is_file():
+        offered = ", ".join(sorted(str(each.relative_to(packaged)) for each in packaged.glob("configs/**/*.py")))
+        require((packaged / path).is_file(), "--config", argument, f"FILE.py[:PRESET], your own or one of: {offered}")
+        path = packaged / path
+    try:
+        config = runpy.run_path(str(path))["get_config"](*([preset] if preset else []))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} must define get_config(preset), but running it gave {error!r}.") from error
+    require(isinstance(config, ConfigDict), f"What {path} returns", type(config).__name__, "a ConfigDict")
+    fields = flatten(config)
+    for field, text in overrides.items():
+        if field not in fields:
+            raise InputError(_no_such_field(field, list(fields)))
+        config[field] = _parse(field, text, config[field])
+    return config.lock()
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    """Dotted field names and their values, as JSON gives them back."""
+    return traverse_util.flatten_dict(json.loads(config.to_json()), sep=".")
+
+
+def from_dict(fields: dict[str, Any]) -> ConfigDict:
+    """A config from its JSON, in which tuples became lists."""
+
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: restore(each) for name, each in value.items()}
+        return tuple(map(restore, value)) if isinstance(value, list) else value
+
+    return ConfigDict(restore(fields)).lock()
+
+
+def _no_such_field(field: str, known: list[str]) -> str:
+    section = field.rpartition(".")[0]
+    inside = [name for name in known if name.startswith(f"{field}.")]
+    beside = [name for name in known if name.rpartition(".")[0] == section]
+    close = [] if inside else difflib.get_close_matches(field, known, 1)
+    listed = inside or beside or sorted({name.partition(".")[0] for name in known})
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return f"The config has no field {field}.{hint} Accepted here: {', '.join(listed)}."
+
+
+def _parse(field: str, text: str, default: Any) -> Any:
+    if isinstance(default, str):
+        return text
+    if isinstance(default, bool):
+        require(text.lower() in _FLAGS, field, text, "true or false")
+        return _FLAGS[text.lower()]
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        value = None
+    if isinstance(default, tuple):
+        require(isinstance(value, tuple | list), field, text, f"a tuple, like {default}")
+        return from_dict({"value": value}).value if isinstance(value, list) else value
+    require(type(value) in (int, float) and math.isfinite(value), field, text, "a number")
+    require(isinstance(default, float) or value == int(value), field, text, "a whole number")
+    return type(default)(value)

@@ -1,0 +1,40 @@
+"""A stage's length and optimiser."""
+
+import dataclasses
+
+import jax
+import optax
+
+from common.errors import require
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """AdamW, with a linear warm-up and then a cosine decay."""
+
+    steps: int = 1000  # 0 leaves the stage out
+    epochs: float = 32.0  # ends the stage sooner on a small data set
+    batch_size: int = 8  # scenes, over all devices
+    learning_rate: float = 3e-4
+    warmup: float = 0.0  # as a share of the steps
+    final: float = 0.0  # the last learning rate, as a share of the peak
+    weight_decay: float = 1e-4  # on the weights of linear layers
+    clip: float = 0.0  # the gradient's largest norm; 0 does not clip
+
+    def check(self, section: str) -> None:
+        for name in ("epochs", "batch_size", "learning_rate"):
+            require(getattr(self, name) > 0, f"{section}.{name}", getattr(self, name), "above 0")
+        for name in ("steps", "weight_decay", "clip"):
+            require(getattr(self, name) >= 0, f"{section}.{name}", getattr(self, name), "0 or more")
+        require(0 <= self.warmup < 1, f"{section}.warmup", self.warmup, "at least 0 and under 1")
+        require(0 <= self.final <= 1, f"{section}.final", self.final, "from 0 to 1")
+
+    def optimiser(self, steps: int) -> optax.GradientTransformation:
+        peak, warmup = self.learning_rate, int(self.warmup * steps)
+        rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, self.final * peak)
+        adamw = optax.adamw(rate, weight_decay=self.weight_decay, mask=_kernels)
+        return optax.chain(optax.clip_by_global_norm(self.clip), adamw) if self.clip else adamw
+
+
+def _kernels(params: optax.Params) -> optax.Params:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)

@@ -1,0 +1,87 @@
+"""A whole run: data, assets, each stage, evaluation and the report. Finished work is kept."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from common.data import store
+from common.data.loader import Windows
+from common.errors import InputError, require
+from common.eval import protocols
+from common.eval.results import write_results
+from common.eval.protocols import Driver
+from common.eval.study import Study
+from common.sim.pdm_refine import Refined
+from common.mesh import data_mesh
+from common.method import Method, Params, Stage
+from common.train.config import build_method
+from common.train.loop import train_stage
+from common.train.workdir import Workdir, params_sha256
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A trained run. `params` and `progress` are by stage, in order."""
+
+    config: ConfigDict
+    method: Method
+    params: dict[str, Params]
+    progress: dict[str, dict[str, Any]]
+
+    def drivers(self, stages: Sequence[str] | None = None, *, refine: bool = False) -> list[Driver]:
+        """With `refine`, the planner gets rule-based post-processing and, as in the papers, a star on its name."""
+        for name in stages or ():
+            require(name in self.params, "--stage", name, f"a finished stage: {', '.join(self.params)}")
+        planner = Refined(self.method.planner) if refine else self.method.planner
+        chosen = {name: params for name, params in self.params.items() if not stages or name in stages}
+        return [Driver(name + "*" * refine, planner, params, params_sha256(params)) for name, params in chosen.items()]
+
+
+def load_run(folder: Path | str) -> Run:
+    """The stages of a run that have finished."""
+    workdir = Workdir(folder)
+    config = workdir.config()
+    method = build_method(config)
+    done = {stage.name: ended for stage in method.stages if (ended := workdir.finished(stage.name))}
+    if not done:
+        raise InputError(
+            f"--workdir {workdir.path} has no finished stage, but must have one. Run `train` to resume it."
+        )
+    return Run(config, method, *({name: ended[i] for name, ended in done.items()} for i in range(2)))
+
+
+def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
+    """Runs whatever is missing, and returns what `result.json` holds."""
+    method, workdir = build_method(config), Workdir(folder)
+    for stage in method.stages:
+        data_mesh(stage.batch_size, f"{stage.name}.batch_size")
+    chosen = protocols.of_run(config.eval, method)
+    workdir.check(config)
+    params = method.init(jax.random.key(config.seed))
+    data = store.prepare(config.data)
+    studies = [Study(protocol, data, config.eval.split) for protocol in chosen]
+    windows = {view: Windows(data, "train", view) for view in {stage.view for stage in method.stages}}
+    workdir.claim(config, data.fingerprint)
+
+    for stage in method.stages:
+        if ended := workdir.finished(stage.name):
+            params = ended[0]
+        else:
+            params = _begin(stage, method, params, windows[stage.view], config.seed)
+            params = train_stage(stage, params, windows[stage.view], workdir, config.seed, config.checkpoints)
+    run = load_run(workdir.path)
+    train_scenes = max(map(len, windows.values()))
+    return write_results(studies, run.drivers(), workdir.path, config, run.progress, train_scenes=train_scenes)
+
+
+def _begin(stage: Stage, method: Method, params: Params, windows: Windows, seed: int) -> Params:
+    """Adds the stage's assets and frozen references, unless loaded weights brought their own."""
+    if stage.steps:  # training outdates the references of other stages
+        outdated = {name for other in method.stages for name in other.references} - set(stage.references)
+        params = {name: part for name, part in params.items() if name not in outdated}
+    fitted = {name: fit(iter(windows.scenes(seed))) for name, fit in stage.assets.items() if name not in params}
+    return {name: params[source] for name, source in stage.references.items()} | fitted | params

@@ -1,0 +1,76 @@
+"""The training step of every stage: one compiled program that prepares a batch, differentiates and updates."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding
+
+from common.arrays import Array, Int, Key
+from common.mesh import AXIS, SPLIT, WHOLE
+from common.method import Params, Stage, Terms
+from common.scene import Scene
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]
+    params: Params
+    optimiser: optax.OptState
+
+
+def trainable(stage: Stage, params: Params) -> Params:
+    return {name: params[name] for name in stage.trainable}
+
+
+def initial_state(stage: Stage, optimiser: optax.GradientTransformation, params: Params, mesh: Mesh) -> TrainState:
+    """Holds copies, since the step consumes its input."""
+
+    def make(params: Params) -> TrainState:
+        return TrainState(jnp.zeros((), jnp.int32), params, optimiser.init(trainable(stage, params)))
+
+    return jax.jit(make, out_shardings=NamedSharding(mesh, WHOLE))(jax.device_get(params))
+
+
+def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Scene, Array], tuple[Params, Terms]]:
+    """From parameters, a batch and a key to gradients and terms, which do not depend on the number of devices.
+
+    Each scene's key comes from its place in the whole batch. Sums and counts cross devices apart, because the mean of
+    local means is wrong on padded batches.
+    """
+
+    def local(params: Params, scenes: Scene, key: Key[Array, ""]) -> tuple[Params, Terms]:
+        count = len(scenes.complete)
+        places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
+        keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)))(places)
+        prepared = jax.vmap(stage.prepare, in_axes=(None, 0, 0))(params, scenes, keys[:, 0])
+
+        def share_of_loss(learnt: Params) -> tuple[Array, Terms]:
+            terms = jax.vmap(stage.loss, in_axes=(None, 0, 0))(params | learnt, prepared, keys[:, 1])
+            terms = jax.tree.map(lambda each: each.sum(dtype=jnp.float32), terms)
+            totals = jax.lax.psum(jax.lax.stop_gradient(terms), AXIS)
+            shares = (w * terms[name][0] / jnp.maximum(totals[name][1], 1) for name, w in stage.weights.items())
+            return sum(shares, jnp.zeros(())), totals
+
+        gradients, totals = jax.grad(share_of_loss, has_aux=True)(trainable(stage, params))
+        return jax.lax.psum(gradients, AXIS), totals
+
+    return jax.shard_map(local, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=WHOLE, check_vma=False)
+
+
+def make_step(
+    stage: Stage, optimiser: optax.GradientTransformation, mesh: Mesh
+) -> Callable[[TrainState, Scene, Array], tuple[TrainState, Terms]]:
+    """The key is the stage's own; the step number is folded into it."""
+    gradient = gradient_function(stage, mesh)
+
+    def step(state: TrainState, scenes: Scene, key: Key[Array, ""]) -> tuple[TrainState, Terms]:
+        gradients, terms = gradient(state.params, scenes, jax.random.fold_in(key, state.step))
+        learnt = trainable(stage, state.params)
+        updates, optimiser_state = optimiser.update(gradients, state.optimiser, learnt)
+        terms["gradient_norm"] = optax.tree.norm(gradients), jnp.ones(())
+        return TrainState(state.step + 1, state.params | optax.apply_updates(learnt, updates), optimiser_state), terms
+
+    whole, split = NamedSharding(mesh, WHOLE), NamedSharding(mesh, SPLIT)
+    return jax.jit(step, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)

@@ -1,0 +1,63 @@
+"""Scores a run's stages, or a rule-based planner, by an official protocol. The defaults are the official settings.
+
+python -m experiments.evaluate --workdir=DIR | --planner=log|idm|pdm_closed  [--protocol=nr_cls|r_cls|pdms]
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from common.errors import InputError, require
+from experiments import cli
+
+_WORKDIR = flags.DEFINE_string("workdir", None, "A run to score.")
+_PLANNER = flags.DEFINE_string("planner", None, "A rule-based planner to score instead: log, idm or pdm_closed.")
+_PROTOCOL = flags.DEFINE_list("protocol", "nr_cls,r_cls", "One or more of nr_cls, r_cls and pdms.")
+_STAGE = flags.DEFINE_list("stage", None, "The stages to score. By default all that have finished.")
+_REFINE = flags.DEFINE_bool("refine", False, "Adds Plan-R1's rule-based post-processing to a run's planner.")
+_REPLAN_HZ = flags.DEFINE_float("replan_hz", 10.0, "How often the planner runs in closed loop.")
+_EPISODES = flags.DEFINE_integer("episodes", 500, "How many scenes to score, at most.", lower_bound=1)
+_SPLIT = flags.DEFINE_enum("split", "test", ["train", "validation", "test"], "Where the scenes come from.")
+_SOURCE = flags.DEFINE_string("source", None, "The data source. By default the run's, or sumo.")
+_PATH = flags.DEFINE_string("path", None, "The folder of a source that is read from files.")
+_CACHE_DIR = flags.DEFINE_string("cache_dir", None, "Where prepared data is kept.")
+_OUT = flags.DEFINE_string("out", None, "Where to write. By default a folder named for the settings.")
+
+
+def main() -> None:
+    if bool(_WORKDIR.value) == bool(_PLANNER.value):
+        raise InputError(f"Found {'both' if _WORKDIR.value else 'neither'} of --workdir and --planner; give one.")
+    require(
+        not (_PLANNER.value and (_REFINE.value or _STAGE.value)),
+        "--planner",
+        _PLANNER.value,
+        "used without --refine and --stage",
+    )
+
+    from common.data import store
+    from common.eval import protocols
+    from common.eval.results import evaluate
+    from common.eval.table import as_text
+    from common.train.run import load_run
+    from common.train.workdir import Workdir
+
+    data = Workdir(_WORKDIR.value).config().data if _WORKDIR.value else store.default_config()
+    if _SOURCE.value not in (None, data.source):
+        data.path = ""
+    data.update({flag.name: flag.value for flag in (_SOURCE, _PATH, _CACHE_DIR) if flag.value is not None})
+    cli.start_jax(data.cache_dir)
+    fields = {"protocol": "--protocol", "replan_hz": "--replan_hz"}
+    require(bool(_PROTOCOL.value), "--protocol", "", f"one or more of {', '.join(protocols.OFFICIAL)}")
+    chosen = [protocols.official(name, _EPISODES.value, _REPLAN_HZ.value, [], fields) for name in _PROTOCOL.value]
+    if _WORKDIR.value:
+        drivers = load_run(_WORKDIR.value).drivers(_STAGE.value, refine=_REFINE.value)
+    else:
+        drivers = [protocols.rule_based(_PLANNER.value, "--planner")]
+    parent = Path(_WORKDIR.value or Path("runs") / _PLANNER.value)
+    result, folder = evaluate(drivers, chosen, data, _SPLIT.value, parent, _OUT.value and Path(_OUT.value))
+    print(as_text(result))
+    print(f"\nWrote result.json, report.html and a CSV file for each protocol in {folder}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,62 @@
+"""Plan-R1 as a `Planner`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx, traverse_util
+
+from common import geometry
+from common.arrays import Array, Key, StaticInt
+from common.method import Params, Plan
+from common.scene import Observation
+from planr1_jax import inputs
+from planr1_jax.elements import choose_elements
+from planr1_jax.model import Network
+from planr1_jax.rollout import Rollout, Start, roll_out
+from planr1_jax.settings import HISTORY, STRIDE, InputSettings, ModelSettings
+from planr1_jax.tokens import Vocabulary, tokenise
+
+
+@dataclasses.dataclass(frozen=True)
+class PlanR1:
+    """Parameters have the parts "vocabulary" and "policy" and, once the policy has been tuned away from it, "world"."""
+
+    model: ModelSettings
+    inputs: InputSettings
+    precision: str = "float32"
+
+    def init(self, key: Key[Array, ""]) -> dict[str, Any]:
+        state = nnx.to_flat_state(nnx.state(Network(self.model, jnp.dtype(self.precision), nnx.Rngs(key))))
+        return traverse_util.unflatten_dict({tuple(map(str, path)): param[...] for path, param in state})
+
+    @functools.cached_property
+    def _graph(self) -> nnx.GraphDef:
+        return nnx.graphdef(nnx.eval_shape(lambda: Network(self.model, jnp.dtype(self.precision), nnx.Rngs(0))))
+
+    def network(self, weights: dict[str, Any]) -> Network:
+        return nnx.merge(self._graph, nnx.restore_int_paths(weights))
+
+    def start(self, vocabulary: Vocabulary, observation: Observation, agents: int) -> Start:
+        """The networks' inputs. Each history is moved rigidly so that it ends at its agent's true present pose."""
+        near = inputs.ranking(observation, self.inputs.route_focus)
+        chosen = inputs.choose_agents(observation, near, agents)
+        pose, seen = inputs.keyframes(observation, chosen)
+        history = tokenise(vocabulary, chosen.kind, pose, seen)
+        anchored = geometry.to_world(geometry.to_local(history.pose, history.pose[:, -1:]), pose[:, HISTORY, None])
+        elements = choose_elements(observation, near, self.inputs, self.model.hops)
+        return Start(vocabulary, chosen, elements, history._replace(pose=anchored))
+
+    def imagine(self, params: Params, start: Start) -> Rollout:
+        """The greedy rollout of all agents."""
+        if "world" not in params:
+            return roll_out(self.network(params["policy"]), None, start)
+        return roll_out(self.network(params["world"]), self.network(params["policy"]), start)
+
+    def init_state(self) -> None:
+        return None
+
+    def plan(self, params: Params, state: None, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, None]:
+        start = self.start(params["vocabulary"], observation, self.inputs.plan_agents)
+        return Plan(self.imagine(params, start).nodes.pose[0], StaticInt(STRIDE)), state

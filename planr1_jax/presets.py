@@ -1,0 +1,95 @@
+"""Plan-R1's config at three sizes. `settings.py` and `common/train/optimiser.py` document the fields."""
+
+from dataclasses import asdict
+
+from ml_collections import ConfigDict
+
+from common.errors import require
+from common.train.config import base_config
+from common.train.optimiser import Schedule
+from planr1_jax.settings import InputSettings, ModelSettings, RewardSettings, RLSettings
+
+_PAPER = {
+    "rl.estimator": "pooled",
+    "data.sumo.train_networks": 200,
+}
+_SMALL = {
+    "model.tokens": 512,
+    "model.width": 64,
+    "model.heads": 4,
+    "model.blocks": 2,
+    "model.ffn_width": 128,
+    "model.edge_width": 32,
+    "model.dropout": 0.0,
+    "model.hops": 0,
+    "model.window": 3,
+    "model.map_radius": 40.0,
+    "model.rich_edges": True,
+    "model.token_geometry": True,
+    "inputs.agents": 7,
+    "inputs.plan_agents": 7,
+    "inputs.lanes": 28,
+    "inputs.crossings": 0,
+    "inputs.road_edges": 0,
+    "inputs.obstacles": 4,
+    "inputs.lane_points": 6,
+    "inputs.route_focus": 0.75,
+    "crop.radius": 45.0,
+    "crop.reach": 125.0,
+    "vocabulary_scenes": 1000,
+    "pretrain.steps": 8000,
+    "pretrain.epochs": 16.0,
+    "pretrain.batch_size": 8,
+    "pretrain.learning_rate": 3e-3,
+    "pretrain.warmup": 0.02,
+    "pretrain.clip": 1.0,
+    "pretrain.label_smoothing": 0.0,
+    "finetune.steps": 2000,
+    "finetune.batch_size": 8,
+    "finetune.learning_rate": 3e-4,
+    "finetune.warmup": 0.02,
+    "finetune.final": 0.0,
+    "finetune.clip": 1.0,
+    "rl.top_k": 0,
+    "eval.replan_hz": 2.0,
+}
+_TINY = _SMALL | {
+    "model.tokens": 128,
+    "model.width": 32,
+    "model.blocks": 1,
+    "model.ffn_width": 32,
+    "model.edge_width": 16,
+    "vocabulary_scenes": 100,
+    "pretrain.steps": 150,
+    "pretrain.batch_size": 4,
+    "finetune.steps": 20,
+    "finetune.batch_size": 4,
+    "eval.scenes": 64,
+    "eval.episodes": 8,
+    "eval.protocols": ("r_cls",),
+    "eval.baselines": (),
+    "data.sumo.train_networks": 2,
+    "data.sumo.validation_networks": 1,
+    "data.sumo.test_networks": 2,
+    "data.sumo.seconds": 60,
+}
+PRESETS = {"tiny": _TINY, "small": _SMALL, "paper": _PAPER}
+
+
+def default_config(preset: str = "small") -> ConfigDict:
+    require(preset in PRESETS, "The preset", preset, f"one of {', '.join(PRESETS)}")
+    config = base_config("planr1_jax.method:build")
+    config.model, config.inputs = asdict(ModelSettings()), asdict(InputSettings())
+    config.reward, config.rl = asdict(RewardSettings()), asdict(RLSettings())
+    # A scene holds what is within `radius` metres of the ego or of the next `reach` metres of its route.
+    config.crop = {"radius": 120.0, "reach": 0.0}
+    config.vocabulary_scenes = 5000  # whose motions the vocabularies are built from
+    config.pretrain = asdict(Schedule(steps=450_000, epochs=32.0, batch_size=64, learning_rate=3e-4, warmup=0.125))
+    config.pretrain.label_smoothing = 0.1
+    config.finetune = asdict(Schedule(steps=14_062, epochs=5.0, batch_size=32, learning_rate=4e-6, final=0.94))
+    config.published = {
+        "checkpoint": "",  # a Lightning .ckpt of the authors' to start from; it needs the `paper` model
+        "vocabulary": "",  # the .pt file of tokens that goes with it
+    }
+    config.update_from_flattened_dict(PRESETS[preset])
+    return config
