@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from common import polygons
+from common import compact, geometry, polygons
 from common.arrays import Array, Bool, Float, Int
 from common.roadmap import Lanes
 
 _ABSENT = 2**30
+_EDGES_AT_ONCE = 64
 _NEAR_CONNECTOR = 5.0  # metres by which the centre may leave its connector and still be in it
 
 
@@ -44,6 +45,18 @@ def _first_nonempty(*ranks: Int[Array, "lane"]) -> Int[Array, "lane"]:
     return jnp.select([rank.min() < _ABSENT for rank in ranks[:-1]], ranks[:-1], ranks[-1])
 
 
+def _near(lanes: Lanes, wanted: Bool[Array, "lane"], centre: Float[Array, "time 2"]) -> Bool[Array, "time lane"]:
+    """Whether each wanted lane's outline passes within `_NEAR_CONNECTOR` of each point."""
+    owner = polygons.owners(lanes.outline)
+
+    def measure(near: Array, rows: Array, _: Array) -> Array:
+        squared = geometry.project_on_segments(centre, lanes.outline.segments[rows, None])[1]
+        return near.at[owner[rows]].max(squared < _NEAR_CONNECTOR**2)
+
+    edges = compact.rows(jnp.append(wanted, False)[owner])
+    return compact.fold(measure, jnp.zeros((len(wanted), len(centre)), bool), edges, _EDGES_AT_ONCE).T
+
+
 def centre_lanes(
     lanes: Lanes,
     centre: Float[Array, "time 2"],
@@ -56,7 +69,7 @@ def centre_lanes(
     found = _look_up(lanes, holds)
     may_stay = jnp.where(found.any(axis=1), (found & connector).any(axis=1), in_intersection)
     may_stay &= np.arange(len(centre)) > 1
-    near = (polygons.distance(lanes.outline, centre) < _NEAR_CONNECTOR) & connector & may_stay[:, None]
+    near = _near(lanes, holds.any(axis=0) & connector, centre) & may_stay[:, None]
 
     def forward(before: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         inside, nearby, looked_up = step

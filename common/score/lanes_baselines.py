@@ -10,6 +10,7 @@ from common import geometry
 from common.arrays import Array, Float, Int
 from common.roadmap import Shapes
 
+_PAGE = 32  # a search by arc length takes two looks, with no loop
 _CHUNK = 16  # segments of each lane that one pass of a projection tries
 
 
@@ -51,7 +52,9 @@ class Baselines(NamedTuple):
 
     def segment_at(self, lane: Int[Array, "*shape"], arc: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
         """The segment of `lane` that holds the running arc length `arc`."""
-        found = jnp.searchsorted(self.arc, arc, side="right") - 1
+        pages = jnp.pad(self.arc, (0, -len(self.arc) % _PAGE), constant_values=jnp.inf).reshape(-1, _PAGE)
+        page = (pages[1:, 0] <= arc[..., None]).sum(axis=-1)
+        found = page * _PAGE + (pages[page] <= arc[..., None]).sum(axis=-1) - 1
         return jnp.clip(found, self.offsets[lane], self.offsets[lane + 1] - 1)
 
     def point_on(self, segment: Int[Array, "*shape"], arc: Float[Array, "*shape"]) -> Float[Array, "*shape 2"]:

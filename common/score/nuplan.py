@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from common import geometry, polygons
+from common import geometry
 from common.arrays import Array, Bool, Float, Int
-from common.roadmap import Area, Block
 from common.scene import Scene, Tracks
 from common.score import lanes, nuplan_rules, progress
 from common.score.lanes import CentreLanes
 from common.score.lanes_baselines import Baselines, baselines
+from common.score.lanes_surfaces import holders
 
 MULTIPLIERS = ("no_at_fault_collisions", "drivable_area_compliance", "driving_direction", "making_progress")
 WEIGHTS = {"ego_progress": 5, "time_to_collision": 5, "speed_limit_compliance": 4, "comfort": 2}
@@ -61,7 +61,7 @@ def with_logged_objects(scene: Scene, states: Float[Array, "step 11"]) -> Episod
 
 
 def locate(scene: Scene, states: Float[Array, "step 11"], valid: Bool[Array, "step"]) -> Places:
-    """`states` must be finite. Each polygon layer is searched once, for all the points together."""
+    """`states` must be finite. The map is searched once, for all the points together."""
     road, body, count = scene.map, scene.ego.body, valid.sum()
     steps = np.arange(len(states) + 1)
     poses = jnp.stack(
@@ -69,25 +69,19 @@ def locate(scene: Scene, states: Float[Array, "step 11"], valid: Bool[Array, "st
     )
     counted = jnp.stack([steps < count, steps <= count])
     centres = geometry.advance(poses, body.axle_to_centre)[..., :2]
-    points = jnp.concatenate([centres, geometry.corners(body.box(poses[0])).swapaxes(0, 1)])
-    in_lane, in_block = polygons.contains(road.lanes.outline, points), polygons.contains(road.blocks, points)
-    points = jnp.concatenate([points, poses[:1, :, :2]])
-    areas = polygons.membership(road.areas, points[..., 0], points[..., 1])
-    in_intersection = polygons.in_any(areas, road.areas.kind == Area.INTERSECTION)
-    on_road = (areas[:, 2:6] != 0).any(axis=0) | (in_block[2:] & (road.blocks.kind == Block.ROAD)).any(axis=-1)
-
-    driven = jax.vmap(lanes.centre_lanes, (None, 0, 0, 0, 0))(
-        road.lanes, centres, in_lane[:2], in_intersection[:2], counted
-    )
-    corners = lanes.corner_lanes(road.lanes, in_lane[2:, :-1].swapaxes(0, 1))
+    corners = geometry.corners(body.box(poses[0])).swapaxes(0, 1)
+    held = holders(road, jnp.concatenate([centres, corners, poses[:1, :, :2]]))
+    track = jax.vmap(lanes.centre_lanes, (None, 0, 0, 0, 0))
+    driven = track(road.lanes, centres, held.lanes[:2], held.in_intersection[:2], counted)
+    corner_lanes = lanes.corner_lanes(road.lanes, held.lanes[2:6, :-1].swapaxes(0, 1))
     return Places(
         ego=CentreLanes(driven.members[0, :-1], driven.first[0, :-1]),
         expert=CentreLanes(driven.members[1], driven.first[1]),
         centres=centres,
-        in_block=in_block[:2] & counted[..., None],
-        in_one_lane=lanes.in_one_lane(road.lanes, corners),
-        in_intersection=in_intersection[-1, :-1],
-        stray=(~in_lane[2:].any(axis=-1) & ~on_road)[:, :-1].T & valid[:, None],
+        in_block=held.blocks[:2] & counted[..., None],
+        in_one_lane=lanes.in_one_lane(road.lanes, corner_lanes),
+        in_intersection=held.in_intersection[-1, :-1],
+        stray=(~held.lanes.any(axis=-1) & ~held.on_road)[2:6, :-1].T & valid[:, None],
     )
 
 
@@ -131,6 +125,7 @@ def _judge(scene: Scene, episode: Episode) -> tuple[dict[str, tuple[Array, Array
     return rules, complete
 
 
+@jax.jit
 def score(scene: Scene, episode: Episode) -> dict[str, Array]:
     """The scores named in `SCORES`, from 0 to 1, and what explains them.
 
@@ -138,7 +133,6 @@ def score(scene: Scene, episode: Episode) -> dict[str, Array]:
     `steps` is how many were scored. An `invalid` episode, with a plan or state that is not finite, gets 0 for every
     score. One that is not `complete` lacked an object or a part of the map, and its scores should not be trusted.
     """
-    scene, episode = jax.tree.map(jnp.asarray, (scene, episode))
     finite = jnp.isfinite(episode.ego).all(axis=1)
     invalid = episode.invalid | (episode.valid & ~finite).any()
     states = jnp.where((finite & episode.valid)[:, None], episode.ego, 0.0)

@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from common import geometry, polygons
+from common import compact, geometry, polygons
 from common.arrays import Array, Bool, Float, Int
 from common.geometry import Box
-from common.roadmap import Block, Lanes, RoadMap
+from common.roadmap import Lanes, RoadMap
 from common.scene import DT, Body, State, Tracks
 from common.score import collision, comfort
 from common.score.lanes_baselines import Baselines
+from common.score.lanes_surfaces import road_and_lanes, surfaces
 
 _ROAD_TOLERANCE = 0.3  # metres
 _CORNERS_AT_ONCE = 16
@@ -54,25 +55,15 @@ def first_off_road(
 
     `stray` marks the corners that no lane and no drivable polygon holds. Only those are measured, a few at a time.
     """
-    points, total = geometry.corners(ego).reshape(-1, 2), stray.size
-    queue = jnp.nonzero(stray.ravel(), size=total + _CORNERS_AT_ONCE, fill_value=total)[0]
-    layers = (road.areas, road.blocks, road.lanes.outline)
-    segments, owners = jnp.concatenate([each.segments for each in layers]), [polygons.owners(each) for each in layers]
+    points, total, shapes = geometry.corners(ego).reshape(-1, 2), stray.size, surfaces(road)
+    owner = polygons.owners(shapes)
 
-    def chosen(shapes: Array, owner: Array) -> Array:
-        return jnp.pad(jnp.broadcast_to(shapes, (_CORNERS_AT_ONCE, shapes.shape[-1])), ((0, 0), (0, 1)))[:, owner]
+    def measure(first: Array, corner: Array, _: Array) -> Array:
+        counts = road_and_lanes(road, centre_lanes[corner // 4]).T[owner]
+        near = geometry.project_on_segments(points[corner], shapes.segments[:, None])[1] < _ROAD_TOLERANCE**2
+        return jnp.minimum(first, jnp.where((counts & near).any(axis=0), total, corner).min())
 
-    def measure(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        corner = jax.lax.dynamic_slice_in_dim(queue, carry[0], _CORNERS_AT_ONCE)
-        surfaces = (road.areas.valid, road.blocks.kind == Block.ROAD, centre_lanes[corner // 4])
-        counts = jnp.concatenate([chosen(*pair) for pair in zip(surfaces, owners, strict=True)], axis=1)
-        near = counts & (geometry.project_on_segments(points[corner, None], segments)[1] < _ROAD_TOLERANCE**2)
-        return carry[0] + _CORNERS_AT_ONCE, jnp.where(near.any(axis=1), total, corner).min()
-
-    def unfinished(carry: tuple[Array, Array]) -> Array:
-        return (queue[carry[0]] < total) & (carry[1] == total)
-
-    first = jax.lax.while_loop(unfinished, measure, (jnp.int32(0), jnp.int32(total)))[1]
+    first = compact.fold(measure, jnp.int32(total), compact.rows(stray.ravel()), _CORNERS_AT_ONCE)
     return jnp.where(first < total, first // 4, -1)
 
 

@@ -132,7 +132,7 @@ def drive(
     """
     if replan_every < 1:
         raise ValueError(f"replan_every is {replan_every}; it must be a number of steps, 1 or more")
-    scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity()
+    scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity.fitting(scene)
     valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
 
     def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, tuple[Array, Frame, Array]]:

@@ -18,15 +18,24 @@ from common.sim.traffic_paths import Path, Rails
 
 _RADIUS = 100.0  # metres from the ego, beyond which a vehicle is removed for good
 _MIN_PATH = 20.0  # metres
+_COARSE_LANE = 8  # segments
 
 
 @dataclasses.dataclass(frozen=True)
 class Capacity:
     """The simulator's fixed shapes. An episode that needs more is marked incomplete."""
 
-    agents: int = 48  # IDM vehicles
+    agents: int = 64  # IDM vehicles
     path: int = 64  # straight pieces in one vehicle's path
     footprint: int = 32  # boxes in one vehicle's footprint
+
+    @classmethod
+    def fitting(cls, scene: Scene) -> "Capacity":
+        """The defaults, or half of them if the view allows a lane few vertices, as it does for the built-in towns."""
+        lanes = scene.map.lanes
+        if len(lanes.centre.segments) > _COARSE_LANE * len(lanes.block):
+            return cls()
+        return cls(max(cls.agents, len(scene.objects.kind)) // 2, cls.path // 2, cls.footprint // 2)
 
 
 class Frame(NamedTuple):

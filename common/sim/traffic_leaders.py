@@ -5,11 +5,13 @@ path that it will cover in its headway time. Vehicles update in turn, and later 
 earlier ones. Loose bounds on all pairs come first, at once; then one loop measures the few pairs that they leave open.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from common import geometry
 from common.arrays import Array, Bool, Float, Int
@@ -78,40 +80,54 @@ def _lower_bounds(rails: Rails, followers: Followers, bodies: Bodies) -> Float[A
     footprint = _grown(_grown(Box(*(field[:, 0] for field in spans)), own.box), followers.moved)
     footprint = Box(*(jnp.where(followers.active, *pair) for pair in zip(footprint, own.box, strict=True)))
     others = Box(*(field.at[:count].set(bound) for field, bound in zip(bodies.box, footprint, strict=True)))
-    on_path = geometry.overlap(Box(*(field[:, 2:, None] for field in spans)), others).any(axis=1)
-    gap = geometry.separation(Box(*(field[:, None] for field in footprint)), others)
-    return jnp.where(on_path, jnp.maximum(gap, 0.0), jnp.inf)
+    # As a loop this is one plain kernel on stored operands, which XLA vectorises. The last turn is the footprint's.
+    sections = Box(*(jnp.vstack([field[:, 2:].T, own]) for own, field in zip(footprint, spans, strict=True)))
+
+    def compare(least: Array, turn: tuple[Box, Array]) -> tuple[Array, None]:
+        apart = geometry.separation(Box(*(field[:, None] for field in turn[0])), others)
+        bound = jnp.where(least <= 0, jnp.maximum(apart, 0.0), jnp.inf)
+        return jnp.where(turn[1], bound, jnp.minimum(least, apart)), None
+
+    is_last = np.arange(len(sections.x)) == len(sections.x) - 1
+    return jax.lax.scan(compare, jnp.full((count, len(others.x)), jnp.inf), (sections, is_last))[0]
 
 
-def _footprint(rails: Rails, path: Path, box: Box, span: Float[Array, "2"], size: int) -> tuple[Box, Bool[Array, ""]]:
+def _table(tree: Any) -> Callable[[Array], Any]:
+    """Looks up a row of all the leaves in one gather, where indexing each leaf would take a kernel apiece."""
+    unravel = ravel_pytree(jax.tree.map(lambda field: field[0], tree))[1]
+    rows = jax.vmap(lambda row: ravel_pytree(row)[0])(tree)
+    return lambda index: unravel(rows[index])
+
+
+def _footprint(rails: Rails, path: Path, body: Bodies, size: int) -> tuple[Box, Bool[Array, ""]]:
     """A footprint as `size` boxes, of which the spare ones repeat its own box; and whether that many are enough."""
-    first, last = traffic_paths.piece_at(path, span)
+    first, last = traffic_paths.piece_at(path, body.span)
     slots = jnp.minimum(first + np.arange(size), len(path.pieces) - 1)
-    boxes, real = traffic_paths.strip(rails.chords[path.pieces[slots]], path.starts[slots], span, box.half_width)
+    chords, starts = rails.chords[path.pieces[slots]], path.starts[slots]
+    boxes, real = traffic_paths.strip(chords, starts, body.span, body.box.half_width)
     real &= np.arange(size) < size - 1
-    return Box(*(jnp.where(real, *pair) for pair in zip(boxes, box, strict=True))), last - first < size - 1
+    return Box(*(jnp.where(real, *pair) for pair in zip(boxes, body.box, strict=True))), last - first < size - 1
 
 
-def _measure(
-    rails: Rails, followers: Followers, bodies: Bodies, speeds: Array, agent: Array, body: Array, size: int
-) -> tuple[Float[Array, ""], Float[Array, ""], Bool[Array, ""]]:
-    """The gap from a vehicle to a body (infinite if that is off its path), the lead speed, and whether both fitted."""
+def _measure(rails: Rails, pair: Followers, bodies: Bodies, size: int) -> tuple[Array, Array, Array]:
+    """The gap from the first of a pair to the second (infinite if off its path), the lead speed, and if both fitted."""
+    boxes, fits = jax.vmap(lambda path, body: _footprint(rails, path, body, size))(pair.path, bodies)
+    own, other, box = Box(*(field[0] for field in boxes)), Box(*(field[1, :, None] for field in boxes)), bodies.box
+    chords, starts = rails.chords[pair.path.pieces[0]], pair.path.starts[0]
+    road, real = traffic_paths.strip(chords, starts, pair.ahead[0], box.half_width[0])
+    gap = jnp.where((geometry.overlap(road, other) & real).any(), geometry.gap(own, other).min(), jnp.inf)
+    return gap, bodies.speed[1] * (box.cos[0] * box.cos[1] + box.sin[0] * box.sin[1]), fits.all()
 
-    def pick(tree: object, index: Array) -> Array:
-        return jax.tree.map(lambda field: field[index], tree)
 
-    own, path, other_path = pick(bodies, agent), pick(followers.path, agent), pick(followers.path, body)
-    span = footprint_span(followers.moved_span[body], speeds[body], other_path.end)
-    updated = Bodies(pick(followers.moved, body), span, speeds[body])
-    went_first = (body < agent) & followers.active[body]
-    other = jax.tree.map(lambda new, old: jnp.where(went_first, new, old[body]), updated, bodies)
-    own_boxes, own_fits = _footprint(rails, path, own.box, own.span, size)
-    boxes, fits = _footprint(rails, other_path, other.box, other.span, size)
-    road, real = traffic_paths.strip(rails.chords[path.pieces], path.starts, followers.ahead[agent], own.box.half_width)
-    boxes = Box(*(field[:, None] for field in boxes))
-    on_path = (geometry.overlap(road, boxes) & real).any()
-    gap = jnp.where(on_path, geometry.gap(own_boxes, boxes).min(), jnp.inf)
-    return gap, other.speed * (own.box.cos * other.box.cos + own.box.sin * other.box.sin), own_fits & fits
+def _updated(pair: Followers, bodies: Bodies, index: Int[Array, "2"], speeds: Float[Array, "agent"]) -> Bodies:
+    """A follower and a body, of which the body has moved already if it is a vehicle that comes earlier."""
+    moved = Bodies(pair.moved, footprint_span(pair.moved_span, speeds[index], pair.path.end), speeds[index])
+    went_first = (index < index[0]) & pair.active
+    return jax.tree.map(lambda new, old: jnp.where(went_first, new.T, old.T).T, moved, bodies)
+
+
+def _next_speed(followers: Followers, speed: Array, gap: Array, lead_speed: Array | float) -> Array:
+    return jnp.maximum(speed + DT * idm_law.acceleration(TRAFFIC, speed, followers.target_speed, gap, lead_speed), 0.0)
 
 
 class _Search(NamedTuple):
@@ -131,16 +147,16 @@ def next_speeds(
     waiting = jnp.where(bounds.min(axis=1) < jnp.inf, np.arange(count), count)
     next_waiting = jnp.where(waiting >= np.arange(count + 1)[:, None], waiting, count).min(axis=1)
 
-    def speed_behind(agent: Array, gap: Array, lead_speed: Array | float) -> Array:
-        speed = bodies.speed[agent]
-        change = idm_law.acceleration(TRAFFIC, speed, followers.target_speed[agent], gap, lead_speed)
-        return jnp.maximum(speed + DT * change, 0.0)
+    follower_at, body_at = jax.vmap(_table(followers)), jax.vmap(_table(bodies))
 
     def try_nearest(search: _Search) -> _Search:
         agent, body = search.agent, search.open.argmin()
-        gap, lead_speed, fits = _measure(rails, followers, bodies, search.speeds, agent, body, footprint)
+        index = jnp.stack([agent, body])
+        pair = follower_at(index)
+        seen = _updated(pair, body_at(index), index, search.speeds)
+        gap, lead_speed, fits = _measure(rails, pair, seen, footprint)
         leads = (np.arange(count) == agent) & (gap < search.gap)
-        speeds = jnp.where(leads, speed_behind(agent, gap, lead_speed), search.speeds)
+        speeds = jnp.where(leads, _next_speed(pair, seen.speed, gap, lead_speed)[0], search.speeds)
         still_open, gap = (
             jnp.where(np.arange(len(search.open)) == body, jnp.inf, search.open),
             jnp.fmin(gap, search.gap),
@@ -150,7 +166,7 @@ def next_speeds(
         still_open, gap = jnp.where(goes_on, still_open, bounds[agent]), jnp.where(goes_on, gap, jnp.inf)
         return _Search(agent, still_open, gap, speeds, search.fits & fits)
 
-    free = speed_behind(np.arange(count), followers.free_gap, 0.0)
+    free = _next_speed(followers, bodies.speed[:count], followers.free_gap, 0.0)
     start = _Search(next_waiting[0], bounds[next_waiting[0]], jnp.float32(jnp.inf), free, jnp.bool_(True))
     done = jax.lax.while_loop(lambda search: search.agent < count, try_nearest, start)
     return done.speeds, done.fits

@@ -9,8 +9,9 @@ import numpy as np
 from common import geometry, polygons
 from common.arrays import Array, Bool, Float, Int
 from common.geometry import Box
-from common.roadmap import Area, RoadMap
+from common.roadmap import RoadMap
 from common.scene import Kind, Scene, Tracks
+from common.score.lanes_surfaces import holders
 from common.sim.traffic_paths import Rails
 
 _DEFAULT_SPEED = 10.0  # m/s
@@ -34,10 +35,9 @@ def _best_lane(
 ) -> tuple[Int[Array, "object"], Float[Array, "object"], Int[Array, "object"]]:
     """The lane, arc length and segment with the nearest heading. As in nuPlan, the difference is not wrapped."""
     point, connector = pose[:, :2], road.lanes.is_connector
-    holds = polygons.contains(road.lanes.outline, point) & wanted[:, None]
-    crossing = polygons.membership(road.areas, point[:, 0], point[:, 1], road.areas.kind == Area.INTERSECTION)
-    in_lane = (holds & ~connector).any(axis=1, keepdims=True)
-    holds &= jnp.where(in_lane, ~connector, (crossing != 0).any(axis=0)[:, None])
+    held = holders(road, point)
+    in_lane = (held.lanes & ~connector).any(axis=1, keepdims=True)
+    holds = held.lanes & wanted[:, None] & jnp.where(in_lane, ~connector, held.in_intersection[:, None])
 
     def try_next(carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
         untried, best = carry

@@ -36,7 +36,7 @@ def _lines(case, name, closed=True):
 
 def _shapes(lines, kind, count, segments):
     shapes, count = shapes_of(lines, kind), max(count, len(lines))
-    offsets = pad(shapes.offsets, count + 1, shapes.offsets[-1])
+    offsets = pad(shapes.offsets, count + 1, int(shapes.offsets[-1]))
     return Shapes(pad(shapes.segments, max(segments, len(shapes.segments))), offsets, pad(shapes.kind, count))
 
 
@@ -89,9 +89,6 @@ def drive(scene, poses, reactive):
     return closed_loop.drive(Replay(HORIZON), {"poses": poses}, scene, jax.random.key(0), reactive=reactive)
 
 
-score = jax.jit(nuplan.score)
-
-
 def script_of(case, row):
     return np.pad(case["plans"][row], ((0, STEPS + HORIZON - case["plans"].shape[1]), (0, 0)), mode="edge")
 
@@ -101,5 +98,5 @@ def run(case, reactive):
     scene, results = jax.device_put(scene_of(case)), []
     for row in case["r_rollout"] if reactive else range(len(case["plans"])):
         episode = drive(scene, script_of(case, row), reactive)
-        results.append((episode, score(scene, episode)))
+        results.append((episode, nuplan.score(scene, episode)))
     return jax.tree.map(lambda *rows: np.stack(rows), *results)
