@@ -66,9 +66,14 @@ def membership(
     return jax.lax.map(lambda span: compact.fold(cross, jnp.zeros(x.shape, jnp.uint32), chosen, _CHUNK, span), spans)
 
 
+def only(members: UInt32[Array, "word *points"], chosen: Bool[Array, "shape"]) -> UInt32[Array, "word *points"]:
+    """`members` without the shapes that are not chosen."""
+    return members & pack(chosen).reshape(-1, *[1] * (members.ndim - 1))
+
+
 def in_any(members: UInt32[Array, "word *points"], chosen: Bool[Array, "shape"]) -> Bool[Array, "*points"]:
     """Whether any of the chosen shapes is among `members`."""
-    return (members & pack(chosen).reshape(-1, *[1] * (members.ndim - 1)) != 0).any(axis=0)
+    return only(members, chosen).any(axis=0)
 
 
 def contains(shapes: Shapes, points: Float[Array, "*points 2"]) -> Bool[Array, "*points shape"]:

@@ -179,6 +179,7 @@ def logged_reference(scene: Scene) -> Reference:
     return reference_of(scene, line, poses[: STEPS + 1])
 
 
+@jax.jit
 def score(scene: Scene, proposals: Float[Array, "..."], reference: Reference | None = None) -> dict[str, Array]:
     """Sub-scores and "score" of proposals [proposal, 8, 3]: rear-axle poses at 0.5 to 4 s, in the ego's frame.
 

@@ -24,7 +24,7 @@ class Flags(NamedTuple):
 
 
 def locate(road_map: RoadMap, route: Route, body: Body, poses: Float[Array, "*shape 3"], lanes_are_road: bool) -> Flags:
-    """Drivable are car parks, with roadblocks and intersections or, if `lanes_are_road`, with lanes and connectors."""
+    """Roadblocks, intersections and car parks are drivable. If `lanes_are_road`, lanes are, and car parks as lanes."""
     lanes, blocks, areas = road_map.lanes, road_map.blocks, road_map.areas
     if not len(lanes.outline.segments) or not (lanes_are_road or len(blocks.segments)):
         raise InputError(
@@ -37,16 +37,17 @@ def locate(road_map: RoadMap, route: Route, body: Body, poses: Float[Array, "*sh
         return jnp.concatenate([corner_x, x[None]]), jnp.concatenate([corner_y, y[None]])
 
     in_lanes = polygons.membership(lanes.outline, *corners_and(box.x, box.y))
-    some = in_lanes[:, 0] | in_lanes[:, 1] | in_lanes[:, 2] | in_lanes[:, 3]
-    whole = in_lanes[:, 0] & in_lanes[:, 1] & in_lanes[:, 2] & in_lanes[:, 3]
-
     intersection, car_park = areas.kind == Area.INTERSECTION, areas.kind == Area.CAR_PARK
     in_areas = polygons.membership(areas, *corners_and(poses[..., 0], poses[..., 1]), intersection | car_park)
+    holders = in_lanes[:, :4]
     if lanes_are_road:
-        on_road = polygons.in_any(in_areas[:, :4], car_park) | in_lanes[:, :4].any(axis=0)
+        holders = jnp.concatenate([holders, polygons.only(in_areas[:, :4], car_park)])
+        on_road = holders.any(axis=0)
     else:
         in_blocks = polygons.membership(blocks, corner_x, corner_y, blocks.kind == Block.ROAD)
         on_road = in_areas[:, :4].any(axis=0) | in_blocks.any(axis=0)
+    some = holders[:, 0] | holders[:, 1] | holders[:, 2] | holders[:, 3]
+    whole = holders[:, 0] & holders[:, 1] & holders[:, 2] & holders[:, 3]
     return Flags(
         multi_lane=(jax.lax.population_count(some).sum(axis=0) > 1) & ~whole.any(axis=0),
         off_road=~on_road.all(axis=0),

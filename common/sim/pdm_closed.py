@@ -22,6 +22,7 @@ from common.sim.route_path import Path
 OFFSETS = np.float32([0.0, -1.0, 1.0])  # metres to the left
 _FALLBACK_SPEED = 15.0
 _EMERGENCY_STEPS = 20
+_REFERENCE_POINTS = 1024
 
 
 class Settings(NamedTuple):
@@ -134,7 +135,8 @@ class PDMClosed:
         return plan_of(jnp.where(brakes, emergency_stop(ego, self.settings.steps), choice.best)), Memory(chain, excused)
 
 
-def reference(scene: Scene, points: int = 2 * route.POINTS) -> pdms.Reference:
+@jax.jit
+def reference(scene: Scene) -> pdms.Reference:
     """PDMS's official reference: planned from the present alone, and judged among the `pdms.keyframed` objects.
 
     It does not depend on the proposals, so it can be computed once and kept.
@@ -142,13 +144,14 @@ def reference(scene: Scene, points: int = 2 * route.POINTS) -> pdms.Reference:
     observation = scene.observe()
     lanes, pose = scene.map.lanes, jnp.asarray(observation.ego.pose[-1])
     lane = route.start_lane(lanes, scene.route, scene.ego.body, pose)
-    centreline = route.path_along(lanes, route.search(lanes, scene.route, lane), pose, points)
+    centreline = route.path_along(lanes, route.search(lanes, scene.route, lane), pose, _REFERENCE_POINTS)
     choice = decide(observation, centreline, speed_limit(observation, lane), NAVSIM, pdm_forecast.nothing_excused())[0]
     found = pdms.reference_of(pdms.keyframed(scene), centreline.poses[:, :2], choice.best[: pdms.STEPS + 1])
     fits = centreline.covers(centreline.project(pose[:2]) + pdms.VIEW.radius)
     return found._replace(complete=found.complete & (lane >= 0) & fits)
 
 
+@jax.jit
 def score(scene: Scene, proposals: Float[Array, "..."]) -> dict[str, Array]:
     """`pdms.score` as the benchmark sets it up: objects known at 2 Hz, and PDM-Closed's reference."""
     return pdms.score(pdms.keyframed(scene), proposals, reference(scene))

@@ -61,7 +61,7 @@ def search(lanes: Lanes, route: Route, start: Int[Array, ""]) -> Int[Array, "dep
 
 
 def _vertices(lanes: Lanes, chain: Int[Array, "depth"], wanted: Int[Array, "point"]) -> tuple[Array, Array]:
-    """The segment that each wanted vertex of the chain starts, and whether it ends it instead, as a lane's last does."""
+    """The segment that starts at each wanted vertex of the chain; for a lane's last vertex, the one that ends."""
     offsets = jnp.asarray(lanes.centre.offsets)
     sizes = jnp.where(chain >= 0, offsets[chain + 1] - offsets[chain] + 1, 0)
     ends = sizes.cumsum()
