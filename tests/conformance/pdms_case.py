@@ -44,12 +44,12 @@ def _layer(case, kinds, usual):
     rings = [vertices[offsets[i] : offsets[i + 1]] for i in chosen]
     shapes = shapes_of([[np.concatenate([ring, ring[:1]])] for ring in rings], [kinds[types[i]] for i in chosen])
     count, segments = capacity(len(chosen), usual[0]), capacity(len(shapes.segments), usual[1])
-    ends = pad(shapes.offsets, count + 1, shapes.offsets[-1])
+    ends = pad(shapes.offsets, count + 1, len(shapes.segments))
     return Shapes(pad(shapes.segments, segments), ends, pad(shapes.kind, count)), chosen
 
 
 def scene_of(case):
-    """The files hold no lane graph. Lanes on the route get block 0, which is the whole route, and the others block 1."""
+    """The files hold no lane graph. The route is block 0, and lanes that are not on it get block 1."""
     outline, chosen = _layer(case, {LANE: 0, CONNECTOR: 1}, (192, 2048))
     count, steps = len(outline.kind), len(case["agent_valid"])
     none, unlinked = jax.tree.map(lambda each: pad(each, len(each)), shapes_of([])), np.full(count, -1, np.int32)
@@ -83,11 +83,11 @@ def centreline(case):
     return np.pad(poses, ((0, capacity(len(poses), 384) - len(poses)), (0, 0)), mode="edge")
 
 
-_reference_of, _score = jax.jit(pdms.reference_of), jax.jit(pdms.score)
+_reference_of = jax.jit(pdms.reference_of)
 
 
 def score(case):
     """Per-proposal sub-scores and "score", under the files' own names."""
     scene = scene_of(case)
     reference = _reference_of(scene, centreline(case)[:, :2], local(case, case["reference_poses"]))
-    return jax.device_get(_score(scene, np.float32(case["proposals"]), reference))
+    return jax.device_get(pdms.score(scene, np.float32(case["proposals"]), reference))
