@@ -135,7 +135,7 @@ def drive(
     scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity.fitting(scene)
     valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
 
-    def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, tuple[Array, Frame, Array]]:
+    def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, Any]:
         complete = jnp.bool_(True) if world.agents is None else world.agents.complete
         return _advance(scene, setting, world, *inputs, capacity), (world.ego, world.objects, complete)
 
@@ -146,11 +146,12 @@ def drive(
         plan, briefed = planner.plan(params, briefed, _observe(scene, past, world, step), jax.random.fold_in(key, step))
         poses, usable = _timed(plan)
         references = _references(_every_step(poses, plan.stride), frame, replan_every)
-        world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, references))
+        world, ticks = jax.lax.scan(tick, world, (steps, references))
+        ego, objects, _ = ticks
         recent = _Past(ego, jnp.ones(replan_every, bool), objects)
         past = jax.tree.map(lambda *parts: jnp.concatenate(parts)[replan_every:], past, recent)
         state = state if isinstance(planner, Privileged) else briefed
-        return (world, past, state), ((ego, objects, complete), geometry.to_world(poses, frame), usable)
+        return (world, past, state), (ticks, geometry.to_world(poses, frame), usable)
 
     steps = np.arange(len(valid) + -len(valid) % replan_every).reshape(-1, replan_every)
     ticks, plans, usable = jax.lax.scan(replan, (world, past, planner.init_state()), steps)[1]

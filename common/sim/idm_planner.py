@@ -13,7 +13,7 @@ from common.geometry import Box
 from common.method import Params, Plan
 from common.scene import DT, Light, Observation, State
 from common.sim import idm_law, route
-from common.sim.route_path import Path
+from common.sim.route_path import SPACING, Path
 
 LAW = idm_law.Law(acceleration=1.0, braking=3.0, exponent=4)
 _CHUNK = 16
@@ -35,6 +35,14 @@ class _Obstacles(NamedTuple):
     first: Float[Array, "obstacle"]  # the arc lengths between which it touches the corridor
     last: Float[Array, "obstacle"]
     relevant: compact.Rows
+
+
+def _without_last_vertex(path: Path) -> Path:
+    """nuPlan's paths end one vertex early. A long last segment is kept: nuPlan's maps have none."""
+    before = jnp.maximum((path.arc < path.arc[-1]).sum() - 1, 0)
+    drops = (path.beyond == 0) & (path.arc[-1] - path.arc[before] <= SPACING)
+    rows = jnp.minimum(np.arange(len(path.arc)), jnp.where(drops, before, len(path.arc)))
+    return path._replace(poses=path.poses[rows], arc=path.arc[rows])
 
 
 def _in_sight(observation: Observation, ego: Box, radius: float) -> tuple[Box, Array, Bool[Array, "obstacle"]]:
@@ -64,8 +72,13 @@ def _obstacles(observation: Observation, path: Path, ego: Box, radius: float) ->
         return found.at[:, rows].set(jnp.stack([first, last, apart.min(axis=1)]))
 
     first, last, apart = compact.fold(survey, jnp.full((3, len(seen)), jnp.inf), compact.rows(seen), _CHUNK)
-    relevant = (apart < _OVERHANG) | (seen & geometry.overlap(ego, boxes))
-    return _Obstacles(boxes, speed, first, last, compact.rows(relevant))
+    # An outline counts as a whole: once one edge is in the corridor, the gap is to its nearest edge.
+    count = len(observation.objects.kind)
+    shape = jnp.concatenate([jnp.arange(count), count + polygons.owners(observation.map.lanes.outline)])
+    apart = jnp.where(geometry.overlap(ego, boxes), 0.0, apart)
+    by_shape = jnp.full((count + len(observation.lights) + 1, 3), jnp.inf)
+    first, last, apart = by_shape.at[shape].min(jnp.column_stack([first, -last, apart]))[shape].T
+    return _Obstacles(boxes, speed, first, -last, compact.rows(seen & (apart < _OVERHANG)))
 
 
 def _leader(obstacles: _Obstacles, ego: Box, start: Array, end: Array) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -111,7 +124,7 @@ class IDMPlanner:
     def plan(self, params: Params, state: Memory, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, Memory]:
         observation = jax.tree.map(jnp.asarray, observation)
         body, now, memory = observation.ego.body, observation.ego.state[-1], self._remember(state, observation)
-        path = route.path_along(observation.map.lanes, memory.chain, now[:3], self.points)
+        path = _without_last_vertex(route.path_along(observation.map.lanes, memory.chain, now[:3], self.points))
         centre, interval = geometry.advance(now[:3], body.axle_to_centre), self.stride * DT
         obstacles = _obstacles(observation, path, geometry.box(centre, body.size), self.radius)
         reach = memory.target_speed * self.samples * interval

@@ -82,7 +82,7 @@ def _town() -> tuple[MapCropper, list[int]]:
     lanes = _lanes()
     names = list(dict.fromkeys(lane.block for lane in lanes))
     blocks = [[lane for lane in lanes if lane.block == name] for name in names]
-    joined = abs(np.array([lane.end for lane in lanes])[:, None] - [lane.start for lane in lanes]) < 1e-6
+    joined: np.ndarray = abs(np.array([lane.end for lane in lanes])[:, None] - [lane.start for lane in lanes]) < 1e-6
     links = [np.sort(np.where(each, np.arange(len(lanes)), -1))[:, :-3:-1] for each in (joined, joined.T)]
     connector, none, nothing = [int(lane.connector) for lane in lanes], np.full(len(lanes), -1), shapes_of([])
     graph = Lanes(
