@@ -16,7 +16,7 @@ import numpy as np
 from common.arrays import Array, Bool, Float
 
 
-def library(*arrays: Array) -> ModuleType:
+def library(*arrays: Array | float | int) -> ModuleType:
     """`jax.numpy` if any argument is a JAX array, else NumPy."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 

@@ -21,7 +21,13 @@ def data_mesh(batch_size: int, field: str = "The batch size", devices: Sequence[
     return Mesh(np.array(devices), (AXIS,))
 
 
-def over_scenes(function: Callable, mesh: Mesh) -> Callable:
-    """Compiles `function(shared, scene)` for a batch of scenes."""
-    batched = jax.vmap(function, in_axes=(None, 0))
-    return jax.jit(jax.shard_map(batched, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False))
+def inference_batch(scenes: int) -> int:
+    """A batch size for going through this many scenes without gradients. A CPU is fastest while it works in cache."""
+    devices = jax.device_count()
+    return devices * min(8 if jax.default_backend() == "cpu" else 128, -(-scenes // devices))
+
+
+def over_scenes(function: Callable, mesh: Mesh, *, shared: bool = True) -> Callable:
+    """Compiles a function of two arguments for a batch. The first is the same for every scene if `shared`."""
+    batched, specs = jax.vmap(function, in_axes=(None if shared else 0, 0)), (WHOLE if shared else SPLIT, SPLIT)
+    return jax.jit(jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=SPLIT, check_vma=False))

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     poses: Float[Array, "step 3"]
     stride: StaticInt
     start: Float[Array, "3"] | None = None
+    complete: Bool[Array, ""] | bool = True  # false if part of the observation did not fit the planner's shapes
 
 
 @runtime_checkable
@@ -42,12 +43,21 @@ class Replay(NamedTuple):
     valid: Bool[Array, "agent step"]
     stride: StaticInt  # steps of 0.1 s between two of its steps
     failures: dict[str, Int[Array, ""]]  # the step at which each rule first fails, or -1
-    plans: Float[Array, "step point 2"] | None = None  # the plan in force at each step
+    plans: Float[Array, "step point 3"] | None = None  # the plan in force at each step
 
 
 class Outcome(NamedTuple):
     scores: dict[str, Array]  # each from 0 to 1
     replay: Replay
+
+
+class Focus(NamedTuple):
+    """Before a stage, `screened` training scenes are rated with its first parameters. A `share` of its samples is then
+    drawn in proportion to their difficulty, which is 0 for a scene with nothing to learn."""
+
+    difficulty: Callable[[Params, Scene], Array]
+    screened: int
+    share: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,15 +80,18 @@ class Stage:
     trainable: tuple[str, ...]
     references: Mapping[str, str] = dataclasses.field(default_factory=dict)  # frozen part -> the part it copies
     assets: Mapping[str, Callable[[Iterator[Scene]], Any]] = dataclasses.field(default_factory=dict)  # fitted first
+    focus: Focus | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """`assess` drives a held-out scene, cut by `view`, and scores it. `baselines` do the same without parameters."""
+    """A method also has its own held-out score, "reward": `judge` scores what `drive`, or a baseline, makes of a
+    scene that is cut by `view`."""
 
     init: Callable[[Array], Params]  # from a key; it may hold assets already
     stages: tuple[Stage, ...]
     planner: Planner
     view: View
-    assess: Callable[[Params, Scene], Outcome]
-    baselines: Mapping[str, Callable[[Scene], Outcome]]
+    drive: Callable[[Params, Scene], Any]
+    judge: Callable[[Scene, Any], Outcome]
+    baselines: Mapping[str, Callable[[Params, Scene], Any]]

@@ -117,6 +117,13 @@ class Cameras(NamedTuple):
     camera_to_ego: Float[Array, "camera 4 4"]
 
 
+class Extent(NamedTuple):
+    """The discs that a scene was cropped to."""
+
+    centres: Float[Array, "disc 2"]
+    radius: Float[Array, ""]
+
+
 class Observation(NamedTuple):
     """The past up to the present, which is the last step. A camera planner gets no objects, map or lights."""
 
@@ -150,6 +157,13 @@ class Scene(NamedTuple):
     present: StaticInt  # the index of the present on the time axes
     complete: Bool[Array, ""]  # false if something in reach did not fit the view's shapes
     cameras: Cameras | None = None
+    extent: Extent | None = None  # None if nothing was cropped away
+
+    def covers(self, points: Float[Array, "*shape 2"], margin: float) -> Bool[Array, "*shape"]:
+        """Whether everything within `margin` metres of each point is in the scene."""
+        if self.extent is None:
+            return jnp.ones(points.shape[:-1], bool)
+        return geometry.norm(points[..., None, :] - self.extent.centres).min(axis=-1) <= self.extent.radius - margin
 
     def observe(self) -> Observation:
         past = slice(0, self.present + 1)

@@ -46,9 +46,8 @@ def main() -> None:
         data.path = ""
     data.update({flag.name: flag.value for flag in (_SOURCE, _PATH, _CACHE_DIR) if flag.value is not None})
     cli.start_jax(data.cache_dir)
-    fields = {"protocol": "--protocol", "replan_hz": "--replan_hz"}
     require(bool(_PROTOCOL.value), "--protocol", "", f"one or more of {', '.join(protocols.OFFICIAL)}")
-    chosen = [protocols.official(name, _EPISODES.value, _REPLAN_HZ.value, [], fields) for name in _PROTOCOL.value]
+    chosen = [protocols.official(name, _EPISODES.value, _REPLAN_HZ.value) for name in _PROTOCOL.value]
     if _WORKDIR.value:
         drivers = load_run(_WORKDIR.value).drivers(_STAGE.value, refine=_REFINE.value)
     else:

@@ -1,11 +1,12 @@
 """Held-out scores of 8 s drives: the reward and its terms."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
 from common import geometry
-from common.arrays import StaticInt
+from common.arrays import Array, Bool, Float, StaticInt
 from common.method import Outcome, Params, Replay
 from common.scene import Scene, State
 from planr1_jax import inputs
@@ -16,35 +17,49 @@ from planr1_jax.settings import HISTORY, HORIZON, STRIDE, TOKEN_SECONDS, RewardS
 from planr1_jax.stages import drive_of
 
 
+class Driven(NamedTuple):
+    agents: Agents
+    drive: Drive
+    complete: Bool[Array, ""]
+
+
 @dataclasses.dataclass(frozen=True)
 class Assessor:
-    """Always judges by the paper's reward, so that runs tuned on different rewards can be compared."""
+    """The ways to drive a held-out scene."""
 
     planner: PlanR1
 
-    def greedy(self, params: Params, scene: Scene) -> Outcome:
+    def greedy(self, params: Params, scene: Scene) -> Driven:
         """The planner, among agents that the world model drives."""
         start = self.planner.start(params["vocabulary"], scene.observe(), self.planner.inputs.agents)
-        return _outcome(scene, start.agents, drive_of(start, self.planner.imagine(params, start).nodes))
+        rollout = self.planner.imagine(params, start)
+        return Driven(start.agents, drive_of(start, rollout.nodes), rollout.complete.all())
 
-    def log(self, scene: Scene) -> Outcome:
-        """The logged driver, among replayed agents."""
-        return _outcome(scene, *self._replay(scene))
+    def difficulty(self, params: Params, scene: Scene) -> Float[Array, ""]:
+        """1 if the frozen planner is unsafe here, and a little for a near miss."""
+        scores = judge(
+            scene, self.greedy({"vocabulary": params["vocabulary"], "policy": params["world"]}, scene)
+        ).scores
+        return jnp.where(scores["unsafe"], 1.0, 0.25 * (scores["ttc"] < 1))
 
-    def constant_velocity(self, scene: Scene) -> Outcome:
+    def constant_velocity(self, params: Params, scene: Scene) -> Driven:
         """Straight on at the present speed, among replayed agents."""
-        agents, drive = self._replay(scene)
+        agents, drive, complete = self.log(params, scene)
         distance = scene.ego.state[scene.present, State.VX] * TOKEN_SECONDS * jnp.arange(HORIZON + 1)
         straight = geometry.advance(drive.pose[0, 1], distance)
-        return _outcome(scene, agents, drive._replace(pose=drive.pose.at[0, 1:].set(straight)))
+        return Driven(agents, drive._replace(pose=drive.pose.at[0, 1:].set(straight)), complete)
 
-    def _replay(self, scene: Scene) -> tuple[Agents, Drive]:
+    def log(self, params: Params, scene: Scene) -> Driven:
+        """The logged driver, among replayed agents."""
         observation, settings = scene.observe(), self.planner.inputs
         agents = inputs.choose_agents(observation, inputs.ranking(observation, settings.route_focus), settings.agents)
-        return agents, Drive(*(field[:, HISTORY - 1 :] for field in inputs.keyframes(scene, agents)))
+        drive = Drive(*(field[:, HISTORY - 1 :] for field in inputs.keyframes(scene, agents)))
+        return Driven(agents, drive, jnp.array(True))
 
 
-def _outcome(scene: Scene, agents: Agents, drive: Drive) -> Outcome:
+def judge(scene: Scene, driven: Driven) -> Outcome:
+    """Always by the paper's reward, so that runs tuned on different rewards can be compared."""
+    agents, drive, complete = driven
     earned = reward(scene, agents, drive, RewardSettings())
     terms = earned.terms
     broke = {name: (terms[name] == 0) & earned.alive for name in ("road", "collision", "obstacle")}
@@ -54,7 +69,7 @@ def _outcome(scene: Scene, agents: Agents, drive: Drive) -> Outcome:
         "at_fault_collision": (broke["collision"] | broke["obstacle"]).any(),
         "off_road": broke["road"].any(),
         **{name: terms[name].mean(where=earned.alive) for name in ("comfort", "ttc", "speed", "progress")},
-        "complete": scene.complete,
+        "complete": earned.complete & complete,
     }
     front, rear, left, right = agents.extent.T
     centre = geometry.advance(drive.pose[:, 1:], ((front - rear) / 2)[:, None])

@@ -107,20 +107,33 @@ def choose_elements(observation: Observation, near: Ranking, settings: InputSett
 
 
 def _nearest_lines(shapes: Shapes, kind: Element, near: Ranking, count: int, points: int) -> tuple[Array, Lines]:
-    """Shapes with more than `points` points are resampled, evenly in point index."""
-    segments = jnp.minimum(shapes.counts, points - 1)
-    spacing = shapes.counts / jnp.maximum(segments, 1)
+    """Outlines with more than `points` points are resampled evenly in point index. Lanes are always resampled, evenly
+    in length: that is what the authors' code makes of nuPlan's dense centre lines, whatever a source's spacing."""
+    everything = jnp.arange(len(shapes.kind))
+    segments = shapes.valid * (points - 1) if kind == Element.LANE else jnp.minimum(shapes.counts, points - 1)
+
+    def resampled(index: Array, steps: Array) -> Array:
+        share = jnp.minimum(steps / jnp.maximum(segments[index, None], 1), 1.0)
+        places = _places(shapes, index, share) if kind == Element.LANE else share * shapes.counts[index, None]
+        return vertices(shapes, places, index)
 
     def lines(index: Array) -> Lines:
-        places = jnp.minimum(jnp.arange(points), segments[index, None]) * spacing[index, None]
-        return _through(vertices(shapes, places, index), segments[index])
+        return _through(resampled(index, jnp.arange(points)), segments[index])
 
     if kind == Element.CROSSING:
-        anchors = lines(jnp.arange(len(segments))).anchors(kind)[:, :2]
+        anchors = lines(everything).anchors(kind)[:, :2]
     else:
-        anchors = vertices(shapes, (segments // 2 * spacing)[:, None])[:, 0]
+        anchors = resampled(everything, segments[:, None] // 2)[:, 0]
     index = near.nearest(anchors, shapes.valid, count)[0]
     return index, lines(index)
+
+
+def _places(shapes: Shapes, index: Int[Array, "kept"], share: Float[Array, "kept point"]) -> Float[Array, "kept point"]:
+    """From shares of each polyline's length to places counted in its vertices."""
+    arc = jnp.cumulative_sum(geometry.segment_poses(shapes.segments)[1], include_initial=True)
+    first, last = shapes.offsets[index, None], shapes.offsets[index + 1, None]
+    place = jnp.interp(arc[first] + share * (arc[last] - arc[first]), arc, jnp.arange(len(arc), dtype=jnp.float32))
+    return jnp.clip(place, first, last) - first
 
 
 def _obstacles(observation: Observation, near: Ranking, count: int) -> Lines:

@@ -1,5 +1,6 @@
 """Plan-R1 assembled from a config."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,12 +10,12 @@ from ml_collections import ConfigDict
 from common import plugins
 from common.arrays import Array
 from common.errors import require
-from common.method import Method, Params, Stage
+from common.method import Focus, Method, Params, Stage
 from common.rl.advantages import ESTIMATORS
 from common.scene import View
 from common.train.optimiser import Schedule
 from planr1_jax import published
-from planr1_jax.assess import Assessor
+from planr1_jax.assess import Assessor, judge
 from planr1_jax.planner import PlanR1
 from planr1_jax.settings import HISTORY, HORIZON, STRIDE, InputSettings, ModelSettings, RewardSettings, RLSettings
 from planr1_jax.stages import FineTuning, Pretraining
@@ -23,7 +24,10 @@ from planr1_jax.vocabulary import fit_vocabulary
 
 def build(config: ConfigDict) -> Method:
     _check(config)
-    planner = PlanR1(ModelSettings(**config.model), InputSettings(**config.inputs), config.precision)
+    model = ModelSettings(**config.model)
+    if config.published.checkpoint:  # it was trained on everything within the radius
+        model = dataclasses.replace(model, map_neighbours=0)
+    planner = PlanR1(model, InputSettings(**config.inputs), config.precision)
     view = View(
         history=HISTORY * STRIDE,
         future=HORIZON * STRIDE,
@@ -42,6 +46,7 @@ def build(config: ConfigDict) -> Method:
             "vocabulary": functools.partial(fit_vocabulary, tokens=config.model.tokens, sample=config.vocabulary_scenes)
         },
     }
+    assessor = Assessor(planner)
     schedule = config.pretrain.to_dict()
     pretraining = Pretraining(planner, schedule.pop("label_smoothing"))
     tuning = FineTuning(planner, RLSettings(**config.rl), RewardSettings(**config.reward))
@@ -53,6 +58,9 @@ def build(config: ConfigDict) -> Method:
             tuning,
             weights={"policy": 1.0, "kl": config.rl.kl},
             references={"world": "policy"},
+            focus=Focus(assessor.difficulty, config.rl.screened, config.rl.hard_share)
+            if config.rl.hard_share
+            else None,
             **shared,
         ),
     )
@@ -62,9 +70,8 @@ def build(config: ConfigDict) -> Method:
             return published.load(config.published.checkpoint, config.published.vocabulary, planner)
         return {"policy": jax.jit(planner.init)(key)}
 
-    assessor = Assessor(planner)
     baselines = {"constant_velocity": assessor.constant_velocity, "log": assessor.log}
-    return Method(init, stages, planner, view, assessor.greedy, baselines)
+    return Method(init, stages, planner, view, assessor.greedy, judge, baselines)
 
 
 def _stage(name: str, schedule: Schedule, work: Pretraining | FineTuning, **fields: Any) -> Stage:
@@ -77,13 +84,13 @@ def _check(config: ConfigDict) -> None:
     least = {"model.tokens": 2, "inputs.lane_points": 2, "rl.group": 2, "vocabulary_scenes": 1, "reward.substeps": 1}
     least |= {f"model.{name}": 1 for name in ("width", "heads", "blocks", "ffn_width", "edge_width", "window")}
     least |= {f"inputs.{name}": 1 for name in ("agents", "plan_agents", "lanes", "links_per_lane")}
-    least |= {"crop.radius": 1}
+    least |= {"crop.radius": 20, "rl.screened": 1}
     for section in ("model", "inputs", "reward", "rl", "crop"):
         numbers = (name for name, value in config[section].items() if isinstance(value, int | float))
         least = {f"{section}.{name}": 0 for name in numbers} | least
     for field, bound in least.items():
         require(config[field] >= bound, field, config[field], f"{bound} or more")
-    for field in ("model.dropout", "pretrain.label_smoothing", "inputs.route_focus"):
+    for field in ("model.dropout", "pretrain.label_smoothing", "inputs.route_focus", "rl.hard_share"):
         require(0 <= config[field] < 1, field, config[field], "at least 0 and under 1")
     choices = {"rl.estimator": tuple(ESTIMATORS), "rl.normalise": ("constant", "std"), "rl.traffic": ("model", "log")}
     for field, accepted in choices.items():

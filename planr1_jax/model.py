@@ -3,6 +3,7 @@
 `decode` takes any number of new steps after a cache, so one function serves teacher forcing and rollouts.
 """
 
+import operator
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from einops import rearrange, repeat
 from flax import nnx
 
 from common.arrays import Array, Bool, Float, Key
-from common.nn.attention import Edges, EdgeWeights, Sources
+from common.nn.attention import Edges, EdgeWeights, Sources, shortlist
 from common.nn.layers import MLP
 from planr1_jax import features
 from planr1_jax.elements import Elements
@@ -40,6 +41,7 @@ class Cache(NamedTuple):
     pose: Float[Array, "agent window 3"]
     valid: Bool[Array, "agent window"]
     sources: tuple[Sources, ...]
+    complete: Bool[Array, ""]  # whether every map element and link so far found room
 
 
 class Block(nnx.Module):
@@ -74,10 +76,11 @@ class Network(nnx.Module):
         sources = tuple(b.map.sources(encoded[None], w[1]) for b, w in zip(self.blocks, weights, strict=True))
         return Context(vocabulary, agents, elements, agent, sources, weights)
 
-    def empty_cache(self, agents: int) -> Cache:
-        shape = agents, self.settings.window
+    def empty_cache(self, context: Context) -> Cache:
+        shape, links = (len(context.agents.kind), self.settings.window), context.elements.links
         blank = jnp.zeros((*shape, self.settings.width), self.dtype)
-        return Cache(jnp.zeros((*shape, 3)), jnp.zeros(shape, bool), (Sources(blank, blank),) * len(self.blocks))
+        sources = (Sources(blank, blank),) * len(self.blocks)
+        return Cache(jnp.zeros((*shape, 3)), jnp.zeros(shape, bool), sources, jnp.asarray(not links or links.complete))
 
     def decode(
         self, context: Context, nodes: Nodes, cache: Cache, *, ego_only: bool = False, key: Key[Array, ""] | None = None
@@ -87,7 +90,7 @@ class Network(nnx.Module):
         motion = context.vocabulary[context.agents.kind[:, None], nodes.token]
         pose, valid = jnp.concatenate([cache.pose, nodes.pose], 1), jnp.concatenate([cache.valid, nodes.valid], 1)
         temporal = self._temporal_edges(pose, valid, motion)
-        to_map, social = self._map_edges(context.elements, nodes, motion), self._social_edges(nodes, motion)
+        (to_map, covered), social = self._map_edges(context.elements, nodes, motion), self._social_edges(nodes, motion)
         count = 3 * len(self.blocks)
         keys = iter([None] * count if key is None else jax.random.split(key, count))
 
@@ -102,9 +105,12 @@ class Network(nnx.Module):
             x = block.map(x.swapaxes(0, 1), context.map_sources[depth], to_map, map_weights, next(keys))
             x = rearrange(x, "1 (a t) w -> t a w", a=agents)
             rows = slice(1 if ego_only and depth == len(self.blocks) - 1 else None)
-            sources, edges = block.social.sources(x, social_weights), Edges(*(each[:, rows] for each in social))
+            sources, edges = (
+                block.social.sources(x, social_weights),
+                jax.tree.map(operator.itemgetter((slice(None), rows)), social),
+            )
             x = block.social(x[:, rows], sources, edges, social_weights, next(keys)).swapaxes(0, 1)
-        return x, Cache(pose[:, steps:], valid[:, steps:], tuple(kept))
+        return x, Cache(pose[:, steps:], valid[:, steps:], tuple(kept), cache.complete & covered)
 
     def logits(
         self, context: Context, x: Float[Array, "row step width"], nodes: Nodes
@@ -155,7 +161,8 @@ class Network(nnx.Module):
         embedding = self.temporal_edge.standardised(features.stack(described), self.dtype)
         return Edges(embedding[:, None], self._windows(valid)[:, None])
 
-    def _map_edges(self, elements: Elements, nodes: Nodes, motion: Array) -> Edges:
+    def _map_edges(self, elements: Elements, nodes: Nodes, motion: Array) -> tuple[Edges, Array]:
+        """Also whether `map_neighbours` covered the radius."""
         target = nodes.pose.reshape(-1, 3)
         seen = features.relative(elements.pose, target[:, None])
         if self.settings.rich_edges:
@@ -165,8 +172,14 @@ class Network(nnx.Module):
             described += [elements.has_heading, elements.on_route, jnp.tanh(step - elements.speed_limit / 2)]
         else:
             described = [*features.polar(*seen), elements.has_heading]
-        near = elements.valid & (seen[0] ** 2 + seen[1] ** 2 < self.settings.map_radius**2)
-        return Edges(self.map_edge.standardised(features.stack(described), self.dtype)[None], near[None])
+        distance, stacked = (seen[0] ** 2 + seen[1] ** 2)[None], features.stack(described)[None]
+        near, cap = elements.valid & (distance < self.settings.map_radius**2), self.settings.map_neighbours
+        if not 0 < cap < len(elements.kind):
+            return Edges(self.map_edge.standardised(stacked, self.dtype), near), jnp.array(True)
+        kept = shortlist(jnp.where(near, distance, jnp.inf), cap)
+        embedding = self.map_edge.standardised(jnp.take_along_axis(stacked, kept.index[..., None], axis=2), self.dtype)
+        covered = (near.sum(axis=-1) <= cap) | ~nodes.valid.ravel()
+        return Edges(embedding, jnp.take_along_axis(near, kept.index, axis=2), kept), covered.all()
 
     def _social_edges(self, nodes: Nodes, motion: Array) -> Edges:
         pose, step = nodes.pose.swapaxes(0, 1), motion[..., 0].T

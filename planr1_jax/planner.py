@@ -59,4 +59,5 @@ class PlanR1:
 
     def plan(self, params: Params, state: None, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, None]:
         start = self.start(params["vocabulary"], observation, self.inputs.plan_agents)
-        return Plan(self.imagine(params, start).nodes.pose[0], StaticInt(STRIDE)), state
+        rollout = self.imagine(params, start)
+        return Plan(rollout.nodes.pose[0], StaticInt(STRIDE), complete=rollout.complete.all()), state

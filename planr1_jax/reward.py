@@ -19,6 +19,7 @@ _TTC_SECONDS = 0.95
 _SPEEDING_SCALE = 2.23  # m/s
 _LEAST_PROGRESS = 2.0  # m
 _LANE_TOLERANCE = 0.75  # m from the centre line, beyond which a side contact is the ego's fault
+_SURROUNDINGS = 10.0  # m around the ego that the scene must hold
 _PRESENT = 1
 
 
@@ -39,13 +40,15 @@ class Reward(NamedTuple):
     total: Float[Array, "step"]
     alive: Bool[Array, "step"]  # up to and including the first violation of a safety factor that is switched on
     unsafe: Bool[Array, ""]  # whether there was one
+    complete: Bool[Array, ""]  # whether the scene held all that could matter
     terms: dict[str, Float[Array, "step"]]
 
 
 def reward(scene: Scene, agents: Agents, drive: Drive, settings: RewardSettings) -> Reward:
     ego, body = drive.pose[0, _PRESENT + 1 :], scene.ego.body
     limit, lane_offset = _lane_of(scene, geometry.advance(ego, body.axle_to_centre))
-    safety = {"road": on_road(geometry.corners(body.box(ego)), scene.map.road_edges).all(axis=-1)}
+    mapped = scene.covers(ego[:, :2], _SURROUNDINGS)  # the road does not end where the crop does
+    safety = {"road": on_road(geometry.corners(body.box(ego)), scene.map.road_edges).all(axis=-1) | ~mapped}
     out_of_lane = (lane_offset > _LANE_TOLERANCE) | ~safety["road"]
     safety["collision"], clear_ahead = _meet_agents(scene, agents, drive, out_of_lane, settings.substeps)
     safety["obstacle"] = _miss_obstacles(scene, drive, settings.substeps)
@@ -66,7 +69,7 @@ def reward(scene: Scene, agents: Agents, drive: Drive, settings: RewardSettings)
     soft |= {name: plugins.resolve(name, "reward.extra")(scene, drive) for name, _ in settings.extra}
     total = safe * sum(weight * soft[name] for name, weight in weights.items()) / sum(weights.values())
     terms = {name: jnp.broadcast_to(term, HORIZON).astype(jnp.float32) for name, term in (safety | soft).items()}
-    return Reward(total, alive, ~safe.all(), terms)
+    return Reward(total, alive, ~safe.all(), scene.complete & (mapped | ~alive).all(), terms)
 
 
 def _between(pose: Float[Array, "agent time 3"], substeps: int) -> Float[Array, "agent step substep 3"]:

@@ -28,6 +28,7 @@ class Rollout(NamedTuple):
     nodes: Nodes  # the future
     allowed: Bool[Array, "step token"]  # what the ego chose among
     reference_log_prob: Float[Array, "step"]  # of the ego's tokens, under the world model
+    complete: Bool[Array, "step"]  # as in `Cache`
 
 
 class Decoder(NamedTuple):
@@ -39,9 +40,7 @@ class Decoder(NamedTuple):
 
 def prefill(network: Network, start: Start, *, ego_only: bool) -> tuple[Context, Decoder]:
     context = network.encode(start.vocabulary, start.agents, start.elements)
-    return context, step(
-        network, context, network.empty_cache(len(start.agents.kind)), start.history, ego_only=ego_only
-    )
+    return context, step(network, context, network.empty_cache(context), start.history, ego_only=ego_only)
 
 
 def step(network: Network, context: Context, cache: Cache, nodes: Nodes, *, ego_only: bool) -> Decoder:
@@ -81,7 +80,7 @@ def roll_out(
         nodes = Nodes(token, geometry.to_world(start.vocabulary[start.agents.kind, token], last.pose), last.valid)
         if replay is not None:
             nodes = jax.tree.map(lambda logged, driven: logged[:, time].at[0].set(driven[0]), replay, nodes)
-        return Rollout(nodes, allowed, log_probability(restrict(reference, allowed), ego))
+        return Rollout(nodes, allowed, log_probability(restrict(reference, allowed), ego), decoders[0].cache.complete)
 
     def advance(
         carry: tuple[tuple[Decoder, ...], Nodes], time: Array

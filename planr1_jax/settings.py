@@ -20,6 +20,7 @@ class ModelSettings:
     hops: int = 4  # along the lane graph; 0 leaves that attention out
     window: int = 6  # earlier tokens that a node attends to
     map_radius: float = 30.0
+    map_neighbours: int = 64  # the most elements within that radius that a node attends to; 0 is no limit
     agent_radius: float = 60.0
     # Two aids for short runs. They add parameters, so the authors' checkpoints need both off.
     rich_edges: bool = False  # scaled Cartesian features, relative motion, and each element's nearest point
@@ -36,7 +37,7 @@ class InputSettings:
     crossings: int = 5
     road_edges: int = 30
     obstacles: int = 30
-    lane_points: int = 10  # longer centre lines are resampled to this
+    lane_points: int = 10  # on each centre line
     links_per_lane: int = 24  # room in the lane graph, on average
     route_focus: float = 0.0  # 0 ranks by distance from the ego, 1 by distance from the route ahead
 
@@ -65,3 +66,5 @@ class RLSettings:
     kl: float = 0.1
     top_k: int = 50  # the policy samples, and is scored, among its likeliest tokens; 0 allows all
     traffic: str = "model"  # or "log", to replay the other agents
+    hard_share: float = 0.0  # of the scenes, drawn from those in which the pretrained planner crashes or nearly does
+    screened: int = 16_000  # training scenes that are driven to find them

@@ -28,10 +28,6 @@ def drive_of(start: Start, future: Nodes) -> Drive:
     return Drive(jnp.concatenate([past.pose, future.pose], axis=1), jnp.concatenate([past.valid, future.valid], axis=1))
 
 
-def _fits(scene: Scene, start: Start) -> Array:
-    return scene.complete & (start.elements.links is None or start.elements.links.complete)
-
-
 @dataclasses.dataclass(frozen=True)
 class Pretraining:
     """Next-token prediction for every agent, history included."""
@@ -48,7 +44,7 @@ class Pretraining:
         network, (map_key, decoder_key) = self.planner.network(params["policy"]), jax.random.split(key)
         given, target = nodes.during(slice(-1)), nodes.during(slice(1, None))
         context = network.encode(start.vocabulary, start.agents, start.elements, map_key)
-        x, _ = network.decode(context, given, network.empty_cache(len(nodes.token)), key=decoder_key)
+        x, cache = network.decode(context, given, network.empty_cache(context), key=decoder_key)
         logits, counted = network.logits(context, x, given), given.valid & target.valid
         wanted = (1 - self.label_smoothing) * jax.nn.one_hot(target.token, logits.shape[-1])
         wanted += self.label_smoothing / logits.shape[-1]
@@ -57,6 +53,7 @@ class Pretraining:
         return {
             "cross_entropy": (cross_entropy.sum(where=counted), counted.sum()),
             "accuracy": (correct.sum(where=counted), counted.sum()),
+            "complete": (cache.complete, jnp.array(1)),
         }
 
 
@@ -91,7 +88,7 @@ class FineTuning:
         logged = {
             "reward": (earned.total.sum(where=earned.alive), jnp.array(earned.total.size)),
             "unsafe": (earned.unsafe.sum(), jnp.array(self.rl.group)),
-            "complete": (_fits(scene, start), jnp.array(1)),
+            "complete": (scene.complete & rollouts.complete.all(), jnp.array(1)),
         }
         advantage = ESTIMATORS[self.rl.estimator](earned.total, earned.alive, scale)
         # A reward that missed part of the scene teaches nothing.

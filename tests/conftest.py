@@ -16,3 +16,9 @@ def outside_data():
     if "DRIVEJAX_TEST_DATA" not in os.environ:
         pytest.skip("DRIVEJAX_TEST_DATA does not name a folder of outside data")
     return pathlib.Path(os.environ["DRIVEJAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    """For prepared data that several tests share."""
+    return tmp_path_factory.mktemp("cache")

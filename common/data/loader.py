@@ -7,7 +7,7 @@ import grain
 import jax
 import numpy as np
 
-from common.arrays import Int
+from common.arrays import Float, Int
 from common.data import tags
 from common.data.crop import MapCropper
 from common.data.sizing import fit_view
@@ -39,9 +39,8 @@ class Windows:
         self._log = functools.lru_cache(_LOGS_IN_MEMORY)(store.log)
         self._map = functools.lru_cache(_LOGS_IN_MEMORY)(lambda number: MapCropper(store.map(number)))
         weights = tags.balance(self.index.tags).astype(np.float64)
-        self._shares = weights / weights.sum()
-        chosen = np.random.default_rng(0).choice(len(self), min(sample, len(self)), replace=False, p=self._shares)
-        self.rows = np.sort(chosen)
+        self.shares = weights / weights.sum()
+        self.rows = self.sample(sample)
         self.view = fit_view(view, self.rows, self._cut)
 
     def __len__(self) -> int:
@@ -55,14 +54,18 @@ class Windows:
         log, cropper = self._log(int(index.log[row])), self._map(int(index.map[row]))
         return cut_scene(log, cropper, int(index.ego[row]), int(index.frame[row]), view)
 
-    def scenes(self, seed: int) -> grain.MapDataset:
-        """An endless shuffled stream in which situations are balanced."""
-        rows = np.searchsorted(self._shares.cumsum(), (np.arange(len(self)) + 0.5) / len(self))
+    def sample(self, count: int) -> Int[np.ndarray, "row"]:
+        return np.sort(np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False, p=self.shares))
+
+    def scenes(self, seed: int, shares: Float[np.ndarray, "row"] | None = None) -> grain.MapDataset:
+        """An endless shuffled stream in which each window has its share; by default, situations are balanced."""
+        bounds = (self.shares if shares is None else shares).cumsum()
+        rows = np.searchsorted(bounds, (np.arange(len(self)) + 0.5) / len(self))
         return grain.MapDataset.source(rows).shuffle(seed=seed).repeat().map(self.__getitem__)
 
-    def batches(self, size: int, seed: int) -> grain.DatasetIterator:
+    def batches(self, size: int, seed: int, shares: Float[np.ndarray, "row"] | None = None) -> grain.DatasetIterator:
         """The same in batches. Its position can be checkpointed."""
-        return iter(self.scenes(seed).batch(size, batch_fn=stack).to_iter_dataset(_READ))
+        return iter(self.scenes(seed, shares).batch(size, batch_fn=stack).to_iter_dataset(_READ))
 
     def in_order(self, rows: Int[np.ndarray, "row"], size: int) -> Iterator[Scene]:
         """These rows in full batches; the last row is repeated to fill the last."""

@@ -6,7 +6,7 @@ from common import geometry
 from common.arrays import Bool, Float, Int, StaticInt
 from common.data.crop import MapCropper, as_complex, as_points, pad
 from common.data.log import Log
-from common.scene import DT, Body, Command, Ego, Light, Route, Scene, State, Tracks, View
+from common.scene import DT, Body, Command, Ego, Extent, Light, Route, Scene, State, Tracks, View
 
 _ANCHOR_SPACING = 25.0  # metres of route between the centres of a crop
 _COMMAND_DISTANCE, _COMMAND_OFFSET = 20.0, 2.0  # NAVSIM's rule for the driving command
@@ -35,6 +35,7 @@ def cut_scene(log: Log, cropper: MapCropper, ego: int, frame: int, view: View) -
         route=Route(pad(blocks[: view.route], view.route, -1), np.int32(command)),
         present=StaticInt(view.history),
         complete=np.bool_(crop.complete and len(objects) <= view.objects and len(blocks) <= view.route),
+        extent=Extent(geometry.point_to_local(anchors, origin).astype(np.float32), np.float32(view.radius)),
     )
 
 
@@ -42,8 +43,9 @@ def _follow_route(
     cropper: MapCropper, blocks: Int[np.ndarray, "block"], origin: Float[np.ndarray, "3"], reach: float
 ) -> tuple[Float[np.ndarray, "point 2"], Command]:
     """Points along the next `reach` metres of the route, and the command that it implies."""
+    spaced = np.linspace(0.0, reach, int(np.ceil(reach / _ANCHOR_SPACING)) + 1)[1:]
     if not len(blocks):
-        return np.zeros((0, 2)), Command.UNKNOWN
+        return np.tile(origin[:2], (len(spaced), 1)), Command.UNKNOWN
     line = cropper.route_line(blocks)
     vectors = line[:, 1] - line[:, 0]
     arc = np.concatenate([[0.0], np.abs(vectors).cumsum()])
@@ -52,7 +54,6 @@ def _follow_route(
     nearest = distance.argmin()
     start = arc[nearest] + fraction[nearest] * abs(vectors[nearest])
 
-    spaced = np.linspace(0.0, reach, int(np.ceil(reach / _ANCHOR_SPACING)) + 1)[1:]
     wanted = start + np.concatenate([[0.0, _COMMAND_DISTANCE], spaced])
     points = np.interp(wanted, arc, np.append(line[:, 0], line[-1, 1]))
     offset = ((points[1] - points[0]) * np.exp(-1j * np.angle(vectors[nearest]))).imag

@@ -71,7 +71,10 @@ def _moving(scene: Scene, replay: Replay, step: int, shown: np.ndarray) -> list[
     red = scene.lights[:, scene.present + step * replay.stride] == Light.RED
     traces = [_path(_segments(scene.map.lanes.centre, red & scene.route.holds(scene.map.lanes.block)))]
     traces += [_path(outline[there & np.isin(replay.kind, kinds)]) for kinds, _ in _BOXES.values()]
-    traces += [_path(outline[:1]), _path(np.zeros((0, 1, 2)) if replay.plans is None else replay.plans[step][None])]
+    traces += [
+        _path(outline[:1]),
+        _path(np.zeros((0, 1, 2)) if replay.plans is None else replay.plans[step, None, :, :2]),
+    ]
     failed = {rule: int(at) for rule, at in replay.failures.items() if 0 <= at <= step}
     marks = replay.centre[0, list(failed.values()), :2].astype(float).round(2)
     labels = ["<br>" * i + f"{rule}, {at * replay.stride * DT:.1f} s" for i, (rule, at) in enumerate(failed.items())]

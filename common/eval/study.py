@@ -1,11 +1,13 @@
 """Running planners over the held-out scenes of one protocol."""
 
 import csv
+import functools
 import hashlib
 import io
 import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +20,13 @@ from common.data.loader import Windows
 from common.data.store import Store
 from common.data.tags import Tag
 from common.eval.intervals import Interval, interval
-from common.eval.protocols import Driver, Judge, Protocol
+from common.eval.protocols import Driver, Entry, Protocol
 from common.files import write_atomically
-from common.mesh import data_mesh, over_scenes
+from common.mesh import SPLIT, WHOLE, data_mesh, inference_batch, over_scenes
 from common.method import Outcome, Replay
-from common.scene import DT
+from common.scene import DT, View
 
-_PER_DEVICE = {"cpu": 4}  # scenes in a batch; accelerators take `_MOST_PER_DEVICE`
-_MOST_PER_DEVICE = 128
+_AT_ONCE = 2
 
 Scores = dict[str, Float[np.ndarray, "scene"]]
 
@@ -35,18 +36,30 @@ class Summary(NamedTuple):
     gains: dict[str, dict[str, Interval]]  # of each driver over the one before, paired by scene
 
 
+@functools.cache
+def _windows(store: Store, split: str, view: View, scenes: int) -> Windows:
+    return Windows(store, split, view, scenes)
+
+
+@functools.cache
+def _compiled_judge(judge: Callable, mesh: jax.sharding.Mesh) -> Callable:
+    return over_scenes(judge, mesh, shared=False)
+
+
 class Study:
-    """`scores` holds each judged planner's results, scene by scene, in the order of `windows.rows`."""
+    """The baselines of a protocol and some drivers, on the same scenes.
+
+    `scores` holds each one's results, scene by scene, in the order of `windows.rows`.
+    """
 
     def __init__(self, protocol: Protocol, store: Store, split: str) -> None:
         self.protocol, self.split = protocol, split
-        self.windows = Windows(store, split, protocol.view, protocol.scenes)
+        self.windows = _windows(store, split, protocol.view, protocol.scenes)
         self.index = jax.tree.map(lambda column: column[self.windows.rows], self.windows.index)
         self.scores: dict[str, Scores] = {}
-        self._judges: dict[str, tuple[Judge, Callable]] = {}
-        devices = jax.device_count()
-        wanted = _PER_DEVICE.get(jax.default_backend(), _MOST_PER_DEVICE)
-        self._batch = devices * min(wanted, -(-len(self.windows.rows) // devices))
+        self._drives: dict[str, Callable] = {}
+        self._batch = inference_batch(len(self.windows.rows))
+        self._mesh = data_mesh(self._batch)
 
     def describe(self) -> dict[str, Any]:
         """An evaluation is official only if every episode has the official length and replanning rate."""
@@ -62,9 +75,16 @@ class Study:
 
     def compare(self, drivers: Sequence[Driver], folder: Path) -> Summary:
         """Scores the baselines and `drivers`, unless `folder` has their scores, and writes a CSV row for each scene."""
-        for judge in (*self.protocol.baselines, *map(self.protocol.judge, drivers)):
-            self._judges[judge.name] = judge, over_scenes(judge.outcome, data_mesh(self._batch))
-            self.scores[judge.name] = self._kept_or_measured(judge, folder / "scores")
+        entries = (*self.protocol.baselines, *map(self.protocol.enter, drivers))
+        for entry in entries:
+            params = jax.device_put(entry.params, jax.NamedSharding(self._mesh, WHOLE))
+            self._drives[entry.name] = functools.partial(over_scenes(entry.drive, self._mesh), params)
+        # Compiling keeps one core busy, so programs compile side by side. The heavy ones are the last.
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            pending = {
+                entry.name: pool.submit(self._kept_or_measured, entry, folder / "scores") for entry in entries[::-1]
+            }
+            self.scores = {entry.name: pending[entry.name].result() for entry in entries}
         write_atomically(folder / f"{self.protocol.name}.csv", self._csv())
         gains = {
             after.name: {name: self.scores[after.name][name] - old for name, old in self.scores[before.name].items()}
@@ -87,25 +107,32 @@ class Study:
         }
 
     def _drive(self, name: str, rows: Int[np.ndarray, "scene"]) -> Iterator[Outcome]:
-        judge, run = self._judges[name]
-        params = jax.device_put(judge.params, jax.NamedSharding(data_mesh(self._batch), jax.P()))
-        return (run(params, scenes) for scenes in self.windows.in_order(rows, self._batch))
+        judge = _compiled_judge(self.protocol.judge, self._mesh)
+        for batch in self.windows.in_order(rows, self._batch):
+            scenes = jax.device_put(batch, jax.NamedSharding(self._mesh, SPLIT))
+            yield judge(scenes, self._drives[name](scenes))
 
-    def _kept_or_measured(self, judge: Judge, folder: Path) -> Scores:
+    def _kept_or_measured(self, entry: Entry, folder: Path) -> Scores:
         rows, protocol = self.windows.rows, self.protocol
         inputs = protocol.version, protocol.replan_every, self.windows.store.fingerprint, self.split, len(rows)
-        key = hashlib.sha256(repr((inputs, protocol.view, judge.name, judge.digest)).encode()).hexdigest()[:16]
+        key = hashlib.sha256(repr((inputs, protocol.view, entry.name, entry.digest)).encode()).hexdigest()[:16]
         file = folder / f"{protocol.name}-{key}.json"
         if not file.exists():
             batches = []
-            with tqdm(desc=f"{protocol.name}, {judge.name}", total=len(rows), unit="scene", mininterval=1.0) as bar:
-                for outcome in self._drive(judge.name, rows):
+            with tqdm(desc=f"{protocol.name}, {entry.name}", total=len(rows), unit="scene", leave=False) as bar:
+                for outcome in self._drive(entry.name, rows):
                     batches.append(outcome.scores)
                     batches[-2:-1] = jax.device_get(batches[-2:-1])  # stay one batch ahead of the device
                     bar.update(min(self._batch, len(rows) - bar.n))
             joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].astype(float).tolist(), *batches)
             write_atomically(file, json.dumps(joined))
-        return {name: np.array(values) for name, values in json.loads(file.read_text()).items()}
+        kept = json.loads(file.read_text())
+        return {self._full_name(name): np.array(values) for name, values in kept.items()}
+
+    def _full_name(self, score: str) -> str:
+        if not self.protocol.steps:
+            return score
+        return self.protocol.name if score == "score" else f"{self.protocol.name}.{score}"
 
     def _csv(self) -> str:
         text, protocol = io.StringIO(), self.protocol

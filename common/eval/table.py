@@ -46,7 +46,11 @@ def _table(protocol: str, about: dict[str, Any], columns: list[tuple[str, dict, 
         for planner, scores, sign in columns:
             share = scores[name]["mean"] if short == "invalid" else 1 - scores[name]["mean"]
             if not sign and (count := round(share * about["episodes"])):
-                what = "had a plan that was not finite, and score 0" if short == "invalid" else "did not fit the scorer"
+                what = (
+                    "had a plan that was not finite, and score 0"
+                    if short == "invalid"
+                    else "did not fit the shapes of the crop, the planner or the scorer"
+                )
                 warnings.append(f"{planner}: {count} of {about['episodes']} scenes {what}.")
     source = "built-in SUMO" if data["source"] == "sumo" else data["source"]
     rate = f", replanning at {about['replan_hz']:g} Hz" if about["replan_hz"] else ""

@@ -8,7 +8,7 @@ from einops import rearrange
 from flax import nnx
 
 from common.arrays import Array, Bool, Float, Int, Key
-from common.nn.layers import LayerNorm, Linear, dropout
+from common.nn.layers import LayerNorm, Linear, batched_product, dropout
 
 _MASKED = -1e30
 
@@ -18,11 +18,27 @@ class Sources(NamedTuple):
     values: Float[Array, "... width"]
 
 
+class Shortlist(NamedTuple):
+    """Which of a group's shared sources each target has edges to."""
+
+    index: Int[Array, "group target kept"]
+    slot: Int[Array, "group target source"]  # the inverse; past the end for sources that are left out
+
+
+def shortlist(cost: Float[Array, "group target source"], count: int) -> Shortlist:
+    """The `count` sources of least cost."""
+    index = jax.lax.top_k(-cost, count)[1]
+    return Shortlist(
+        index, jnp.put_along_axis(jnp.full(cost.shape, count), index, jnp.arange(count), -1, inplace=False)
+    )
+
+
 class Edges(NamedTuple):
     """Standardised embeddings of the sources that each target may attend to."""
 
     embedding: Float[Array, "group target source edge"]
     valid: Bool[Array, "group target source"]
+    shortlist: Shortlist | None = None
 
 
 class EdgeList(NamedTuple):
@@ -92,20 +108,20 @@ class EdgeAttention(nnx.Module):
     ) -> Array:
         """Never projects an edge: the query moves to the edges' space, and their weighted sum moves back."""
         own_sources = query.shape[1] == 1  # matrix products with a single row are slower than plain sums
-        scores = jnp.einsum("gthe,gtse->gths", jnp.einsum("gthd,hde->gthe", query, weights.to_edge), edges.embedding)
+        scores = batched_product(_by_head(query, weights.to_edge), edges.embedding, True)
         if own_sources:
-            scores += rearrange((query * keys).sum(axis=-1), "g s h -> g 1 h s")
+            scores += (query * keys).sum(axis=-1).mT[:, None]
         else:
-            scores += jnp.einsum("gthd,gshd->gths", query, keys)
+            likeness = batched_product(query.swapaxes(1, 2), keys.swapaxes(1, 2), True).swapaxes(1, 2)
+            scores += _reorder(likeness, *edges.shortlist) if edges.shortlist else likeness
         valid = edges.valid[:, :, None]
         shares = jax.nn.softmax(jnp.where(valid, scores.astype(jnp.float32), _MASKED)) * valid
         shares = dropout(shares, self.rate, key).astype(query.dtype)
-        message = jnp.einsum(
-            "gthe,hed->gthd", jnp.einsum("gths,gtse->gthe", shares, edges.embedding), weights.from_edge
-        )
+        message = _by_head(batched_product(shares, edges.embedding, False), weights.from_edge)
         if own_sources:
             return message + (rearrange(shares, "g 1 h s -> g s h 1") * values).sum(axis=1, keepdims=True)
-        return message + jnp.einsum("gths,gshd->gthd", shares, values)
+        shares = _reorder(shares, *edges.shortlist[::-1]) if edges.shortlist else shares
+        return message + batched_product(shares.swapaxes(1, 2), values.swapaxes(1, 2), False).swapaxes(1, 2)
 
     def _sparse(
         self, query: Array, keys: Array, values: Array, edges: EdgeList, weights: EdgeWeights, key: Array | None
@@ -118,3 +134,20 @@ class EdgeAttention(nnx.Module):
         shares = jnp.exp(scores - peak[target])
         shares = dropout(shares / jax.ops.segment_sum(shares, target, count + 1)[target], self.rate, key)
         return jax.ops.segment_sum(shares[..., None].astype(values.dtype) * values, target, count)
+
+
+def _by_head(x: Float[Array, "group target head a"], kernel: Float[Array, "head a b"]) -> Array:
+    return rearrange(rearrange(x, "g t h a -> h (g t) a") @ kernel, "h (g t) b -> g t h b", g=len(x))
+
+
+@jax.custom_vjp
+def _reorder(x: Float[Array, "group target head a"], index: Int[Array, "group target b"], inverse: Array) -> Array:
+    """Entries of x by index, and zero past its end. Knowing the inverse makes the gradient a gather, not a scatter."""
+    inside = (index < x.shape[-1])[:, :, None]
+    return jnp.where(inside, jnp.take_along_axis(x, index[:, :, None], axis=-1, mode="clip"), 0)
+
+
+_reorder.defvjp(
+    lambda x, index, inverse: (_reorder(x, index, inverse), (index, inverse)),
+    lambda saved, gradient: (_reorder(gradient, *saved[::-1]), None, None),
+)

@@ -1,5 +1,7 @@
 """Small layers. Parameters are float32; a layer computes in the precision of its input."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -9,11 +11,43 @@ from common.arrays import Array, Float, Key
 EPSILON = 1e-5
 
 
-def standardise(x: Float[Array, "*shape width"]) -> Float[Array, "*shape width"]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def standardise(x: Float[Array, "*shape width"], centre: bool = True) -> Float[Array, "*shape width"]:
     """Layer normalisation without its scale and shift, with float32 statistics."""
+    return _standardise(x, centre)[0]
+
+
+def _standardise(x: Array, centre: bool) -> tuple[Array, tuple[Array, Array]]:
     wide = x.astype(jnp.float32)
-    centred = wide - wide.mean(axis=-1, keepdims=True)
-    return (centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + EPSILON)).astype(x.dtype)
+    wide -= wide.mean(axis=-1, keepdims=True) if centre else 0
+    gain = jax.lax.rsqrt((wide * wide).mean(axis=-1, keepdims=True) + EPSILON)
+    result = (wide * gain).astype(x.dtype)
+    return result, (result, gain)
+
+
+def _standardise_backward(centre: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+    """In closed form, which takes half the passes of the derived one."""
+    result, gain, wide = (each.astype(jnp.float32) for each in (*saved, gradient))
+    along = result * (wide * result).mean(axis=-1, keepdims=True)
+    return ((gain * (wide - along - (wide.mean(axis=-1, keepdims=True) if centre else 0))).astype(gradient.dtype),)
+
+
+standardise.defvjp(_standardise, _standardise_backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def batched_product(a: Float[Array, "*batch m k"], b: Float[Array, "*batch _ _"], transposed: bool) -> Array:
+    """`a @ b`, or `a @ b.mT`, for many small matrices."""
+    return a @ (b.mT if transposed else b)
+
+
+def _product_backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """XLA's fast CPU kernel takes no transposed left operand, so that transpose is kept from being folded in."""
+    (a, b), apart = saved, jax.lax.optimization_barrier
+    return (gradient @ b, apart(gradient.mT) @ a) if transposed else (gradient @ b.mT, apart(a.mT) @ gradient)
+
+
+batched_product.defvjp(lambda a, b, transposed: (batched_product(a, b, transposed), (a, b)), _product_backward)
 
 
 def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) -> Float[Array, "*shape"]:
@@ -73,6 +107,5 @@ class MLP(nnx.Module):
         kernel, bias = (
             each[...] - each[...].mean(axis=-1, keepdims=True) for each in (self.last.kernel, self.last.bias)
         )
-        centred = (hidden @ kernel.astype(dtype)).astype(jnp.float32) + bias
-        result = centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + EPSILON)
-        return result.astype(dtype).reshape(*x.shape[:-1], len(bias))
+        centred = hidden @ kernel.astype(dtype) + bias.astype(dtype)
+        return standardise(centred, False).reshape(*x.shape[:-1], len(bias))

@@ -20,6 +20,7 @@ SCORES = ("score", *MULTIPLIERS, *WEIGHTS)
 
 _MIN_PROGRESS, _ENOUGH_PROGRESS = 2.0, 0.2  # metres; a share of the expert's
 _WRONG_WAY, _FAR_WRONG_WAY = 2.0, 6.0  # metres in a second
+_SURROUNDINGS = 20.0  # metres around the ego that the scene must hold
 _WORST_OVERSPEED = 2.23  # m/s throughout, which scores 0
 
 
@@ -137,6 +138,7 @@ def score(scene: Scene, episode: Episode) -> dict[str, Array]:
     invalid = episode.invalid | (episode.valid & ~finite).any()
     states = jnp.where((finite & episode.valid)[:, None], episode.ego, 0.0)
     rules, complete = _judge(scene, episode._replace(ego=states))
+    complete &= scene.covers(states[:, :2], _SURROUNDINGS).all()
     scores = {name: jnp.where(invalid, 0.0, jnp.float32(value)) for name, (value, _) in rules.items()}
     total = sum(weight * scores[name] for name, weight in WEIGHTS.items()) / sum(WEIGHTS.values())
     return {

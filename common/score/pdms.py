@@ -28,6 +28,7 @@ VIEW = View(
 )
 _DIRECTION_LIMITS = (2.0, 6.0)  # metres off the route that halve the sub-score, and that zero it
 _DIRECTION_WINDOW = 11  # steps
+_SURROUNDINGS = 20.0  # metres around the ego that the scene must hold
 _STRAIGHT_ON = 200.0  # metres by which a logged path is extended
 
 
@@ -70,6 +71,8 @@ class Drives(NamedTuple):
     states: Float[Array, "proposal step 11"]
     invalid: Bool[Array, "proposal"]
     collision_step: Int[Array, "proposal"]  # of the first at-fault contact, or `NEVER`
+    off_road_step: Int[Array, "proposal"]
+    ttc_step: Int[Array, "proposal"]
     no_at_fault_collisions: Float[Array, "proposal"]
     drivable_area_compliance: Float[Array, "proposal"]
     time_to_collision: Float[Array, "proposal"]
@@ -132,7 +135,12 @@ def drive(world: World, poses: Float[Array, "proposal 41 3"], rules: Rules = NAV
         arc[1:] - arc[0] if rules.negative_progress else jnp.maximum(arc[1:] - arc[0], 0.0),
     )
     collision_step = jnp.minimum(contacts.with_agent, contacts.with_static)
-    return Drives(states, ~valid, collision_step, *(jnp.where(valid, term, 0).astype(jnp.float32) for term in terms))
+    steps = (
+        collision_step,
+        jnp.where(flags.off_road.any(axis=0), flags.off_road.argmax(axis=0), NEVER),
+        contacts.imminent,
+    )
+    return Drives(states, ~valid, *steps, *(jnp.where(valid, term, 0).astype(jnp.float32) for term in terms))
 
 
 def aggregate(
@@ -194,5 +202,6 @@ def score(scene: Scene, proposals: Float[Array, "..."], reference: Reference | N
     drives = drive(world, geometry.to_world(poses, world.state[:3]))
     progress, total = aggregate(drives, drives.multiplier(NAVSIM), reference.progress)
     complete = scene.complete & reference.complete & scene.ego.valid[_future(scene)].all()
-    terms = {name: term for name, term in drives._asdict().items() if name not in ("states", "collision_step")}
-    return terms | {"ego_progress": progress, "score": total, "complete": jnp.broadcast_to(complete, total.shape)}
+    complete &= scene.covers(drives.states[..., :2], _SURROUNDINGS).all(axis=1)
+    steps = {name: jnp.where(at < NEVER, at, -1) for name, at in drives._asdict().items() if name.endswith("_step")}
+    return drives._asdict() | steps | {"ego_progress": progress, "score": total, "complete": complete}

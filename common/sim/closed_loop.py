@@ -11,19 +11,19 @@ from common.arrays import Array, Bool, Float, Int, Key
 from common.method import Params, Plan, Planner
 from common.scene import Ego, Observation, Scene, Tracks, View
 from common.score.nuplan import Episode, counted_steps
+from common.score.pdms import densify
 from common.sim import traffic
 from common.sim.traffic import Agents, Capacity, Frame, Setting
 from common.vehicle import bicycle, profile, tracker
 
 __all__ = ["VIEW", "Capacity", "Episode", "Privileged", "drive"]
 
-# The capacities fit the built-in towns. Recorded cities have more objects and finer lines, and need larger ones.
 VIEW = View(
     history=20,
     future=150,
     min_future=80,
     radius=100.0,
-    reach=150.0,
+    reach=250.0,
     objects=64,
     lanes=(192, 896),
     lane_outlines=2048,
@@ -75,16 +75,6 @@ def _timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:
     poses = jnp.concatenate([(jnp.zeros(3) if plan.start is None else plan.start)[None], plan.poses])
     usable = (abs(poses) < _MAX_COORDINATE).all()
     return jnp.where(usable, poses, 0.0), usable
-
-
-def _every_step(poses: Float[Array, "pose 3"], stride: int) -> Float[Array, "_ 3"]:
-    """Poses `stride` steps apart, interpolated linearly."""
-    if stride == 1:
-        return poses
-    change = jnp.diff(poses, axis=0)
-    change = change.at[:, 2].set(geometry.wrap(change[:, 2]))
-    between = poses[:-1, None] + change[:, None] * (np.arange(stride, dtype=np.float32) / stride)[:, None]
-    return jnp.concatenate([between.reshape(-1, 3), poses[-1:]])
 
 
 def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> _Reference:
@@ -145,9 +135,9 @@ def drive(
         briefed = planner.brief(params, scene, step, frame) if isinstance(planner, Privileged) else state
         plan, briefed = planner.plan(params, briefed, _observe(scene, past, world, step), jax.random.fold_in(key, step))
         poses, usable = _timed(plan)
-        references = _references(_every_step(poses, plan.stride), frame, replan_every)
-        world, ticks = jax.lax.scan(tick, world, (steps, references))
-        ego, objects, _ = ticks
+        references = _references(densify(poses[0], poses[1:], int(plan.stride)), frame, replan_every)
+        world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, references))
+        ticks = ego, objects, complete & plan.complete
         recent = _Past(ego, jnp.ones(replan_every, bool), objects)
         past = jax.tree.map(lambda *parts: jnp.concatenate(parts)[replan_every:], past, recent)
         state = state if isinstance(planner, Privileged) else briefed

@@ -71,4 +71,4 @@ class Refined:
         poses = jnp.where(state.calls < self.settling_calls, learned, choice.best)
         poses = jnp.where(choice.collides_soon, pdm_closed.emergency_stop(ego, steps), poses)
         poses = jnp.where(jnp.isfinite(learned).all(), poses, jnp.nan)  # a broken planner must not pass for a good one
-        return pdm_closed.plan_of(poses), Memory(inner, state.calls + 1, excused)
+        return pdm_closed.plan_of(poses)._replace(complete=plan.complete), Memory(inner, state.calls + 1, excused)

@@ -4,6 +4,7 @@ import ast
 import difflib
 import json
 import math
+import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,7 +67,7 @@ def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> 
     for field, text in overrides.items():
         if field not in fields:
             raise InputError(_no_such_field(field, list(fields)))
-        config[field] = _parse(field, text, config[field])
+        config.update_from_flattened_dict({field: _parse(field, text, config[field])})
     return config.lock()
 
 
@@ -107,6 +108,8 @@ def _parse(field: str, text: str, default: Any) -> Any:
     except (ValueError, SyntaxError):
         value = None
     if isinstance(default, tuple):
+        if re.fullmatch(r"[\w, ]*", text):
+            return tuple(re.findall(r"\w+", text))
         require(isinstance(value, tuple | list), field, text, f"a tuple, like {default}")
         return from_dict({"value": value}).value if isinstance(value, list) else value
     require(type(value) in (int, float) and math.isfinite(value), field, text, "a number")

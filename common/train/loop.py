@@ -18,6 +18,7 @@ from common.data.loader import Windows
 from common.errors import InputError
 from common.mesh import data_mesh
 from common.method import Params, Stage, Terms
+from common.train.focus import focused_shares
 from common.train.step import TrainState, initial_state, make_step
 from common.train.workdir import Workdir
 
@@ -36,7 +37,9 @@ def train_stage(
     began, steps = time.perf_counter(), stage_length(stage, len(windows))
     mesh, optimiser = data_mesh(stage.batch_size, f"{stage.name}.batch_size"), stage.optimiser(max(steps, 1))
     stage_seed = zlib.crc32(f"{seed} {stage.name}".encode())
-    state, batches = initial_state(stage, optimiser, params, mesh), windows.batches(stage.batch_size, stage_seed)
+    shares = focused_shares(stage.focus, params, windows) if stage.focus and steps else None
+    batches = windows.batches(stage.batch_size, stage_seed, shares)
+    state = initial_state(stage, optimiser, params, mesh)
     progress: dict[str, Any] = {"steps": steps, "seconds": 0.0, "resumed_at": [], "curves": []}
     with contextlib.closing(batches), workdir.checkpoints(stage.name) as manager:
         if manager.latest_step() is not None:
@@ -68,6 +71,8 @@ def train_stage(
                     save(step)
         if steps == 0:
             save(0)
+    if (share := np.mean([point.get("complete", 1.0) for point in progress["curves"]] or [1.0])) < 0.999:
+        print(f"{stage.name}: {1 - share:.1%} of the scenes did not fit the shapes of the crop or the network.")
     return state.params
 
 

@@ -32,8 +32,11 @@ class Schedule:
     def optimiser(self, steps: int) -> optax.GradientTransformation:
         peak, warmup = self.learning_rate, int(self.warmup * steps)
         rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, self.final * peak)
-        adamw = optax.adamw(rate, weight_decay=self.weight_decay, mask=_kernels)
-        return optax.chain(optax.clip_by_global_norm(self.clip), adamw) if self.clip else adamw
+        clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
+        # On one long vector this compiles to a few kernels, rather than to several for each array.
+        direction = optax.flatten(optax.chain(clip, optax.scale_by_adam()))
+        decay = optax.add_decayed_weights(self.weight_decay, mask=_kernels)
+        return optax.chain(direction, decay, optax.scale_by_learning_rate(rate))
 
 
 def _kernels(params: optax.Params) -> optax.Params:

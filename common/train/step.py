@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding
 
 from common.arrays import Array, Int, Key
@@ -54,7 +55,8 @@ def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Scene, Arra
             return sum(shares, jnp.zeros(())), totals
 
         gradients, totals = jax.grad(share_of_loss, has_aux=True)(trainable(stage, params))
-        return jax.lax.psum(gradients, AXIS), totals
+        flat, unravel = ravel_pytree(gradients)  # one exchange between devices
+        return unravel(jax.lax.psum(flat, AXIS)), totals
 
     return jax.shard_map(local, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=WHOLE, check_vma=False)
 
@@ -69,7 +71,7 @@ def make_step(
         gradients, terms = gradient(state.params, scenes, jax.random.fold_in(key, state.step))
         learnt = trainable(stage, state.params)
         updates, optimiser_state = optimiser.update(gradients, state.optimiser, learnt)
-        terms["gradient_norm"] = optax.tree.norm(gradients), jnp.ones(())
+        terms["gradient_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0]), jnp.ones(())
         return TrainState(state.step + 1, state.params | optax.apply_updates(learnt, updates), optimiser_state), terms
 
     whole, split = NamedSharding(mesh, WHOLE), NamedSharding(mesh, SPLIT)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from ml_collections import ConfigDict
 
 from common.errors import InputError
@@ -77,22 +78,20 @@ class Workdir:
         manifest = {"format": FORMAT_VERSION, "data": fingerprint, "config": json.loads(config.to_json())}
         write_atomically(self.path / _MANIFEST, json.dumps(manifest, indent=1))
 
-    def checkpoints(self, stage: str, *, read_only: bool = False) -> ocp.CheckpointManager:
+    def checkpoints(self, stage: str) -> ocp.CheckpointManager:
         """Each has the items "params", "optimiser", "data" (the loader's position) and "progress"."""
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, read_only=read_only, create=not read_only)
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         return ocp.CheckpointManager(self.path / "checkpoints" / stage, options=options)
 
     def finished(self, stage: str) -> tuple[Params, dict[str, Any]] | None:
-        """The final parameters and progress record of a stage, if it has ended."""
-        if not (self.path / "checkpoints" / stage).exists():
+        """The final parameters and progress record of a stage, if it has ended. They load on any devices."""
+        folder = epath.Path(self.path) / "checkpoints" / stage
+        step = max(ocp.utils.checkpoint_steps(folder), default=None) if folder.exists() else None
+        if step is None:
             return None
-        with self.checkpoints(stage, read_only=True) as manager:
-            if (step := manager.latest_step()) is None:
-                return None
-            progress = manager.restore(step, args=ocp.args.Composite(progress=ocp.args.JsonRestore())).progress
-            if step < progress["steps"]:
-                return None
-        with ocp.PyTreeCheckpointer() as reader:
-            folder = self.path / "checkpoints" / stage / str(step) / "params"
-            on_host = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), reader.metadata(folder).item_metadata.tree)
-            return reader.restore(folder, restore_args=on_host), progress
+        progress = ocp.JsonCheckpointHandler().restore(folder / str(step) / "progress")
+        if step < progress["steps"]:
+            return None
+        handler, saved = ocp.PyTreeCheckpointHandler(), folder / str(step) / "params"
+        on_host = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), handler.metadata(saved).tree)
+        return handler.restore(saved, args=ocp.args.PyTreeRestore(restore_args=on_host)), progress

@@ -62,7 +62,7 @@ def inputs(case, params):
 def teacher_forced(weights, start, nodes):
     network = PLANNER.network(weights)
     context = network.encode(start.vocabulary, start.agents, start.elements)
-    x, _ = network.decode(context, nodes, network.empty_cache(len(nodes.token)))
+    x, _ = network.decode(context, nodes, network.empty_cache(context))
     return network.map_encoder(start.elements, network.dtype), network.logits(context, x, nodes)
 
 

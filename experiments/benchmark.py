@@ -1,0 +1,70 @@
+"""Times the code that training and evaluation run, with random weights, on synthetic scenes.
+
+python -m experiments.benchmark [NAME ...] [--batch=N]
+"""
+
+import json
+import multiprocessing
+import pkgutil
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from absl import flags
+
+from common.errors import require
+from experiments import cli
+
+_BATCH = flags.DEFINE_integer("batch", 1, "Scenes in each call.", lower_bound=1)
+_SECONDS = flags.DEFINE_float("seconds", 5.0, "How long to time each workload, after its warm-up.", lower_bound=0)
+_PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of the networks.")
+
+# Each gives a function, its arguments for each call, and the items that a call counts for.
+WORKLOADS = {
+    "planr1_pretrain": "planr1:pretrain",
+    "planr1_grpo": "planr1:grpo",
+    "planr1_plan": "planr1:plan",
+    "pdms": "pdms:workload",
+    "closed_loop": "closed_loop:workload",
+    "closed_loop_planr1": "planr1:episode",
+}
+_COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
+
+
+def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str, dict[str, float]]:
+    """The median of the calls after the first. What the first takes beyond that counts as compilation."""
+    cli.start_jax(None)
+    import jax
+
+    make = pkgutil.resolve_name(f"experiments.benchmarks.{WORKLOADS[name]}")
+    function, arguments, items = make(batch, precision) if "planr1" in name else make(batch)
+    times: list[float] = []
+    while len(times) < 2 or sum(times[1:]) < seconds:
+        given = jax.block_until_ready(arguments(len(times)))
+        began = time.perf_counter()
+        jax.block_until_ready(function(*given))
+        times.append(time.perf_counter() - began)
+    median, device = statistics.median(times[1:]), jax.devices()[0]
+    host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = (device.memory_stats() or {}).get("peak_bytes_in_use", host_bytes)
+    figures = round(items / median, 3), round(1e3 * median, 3), round(max(times[0] - median, 0), 2), peak >> 20
+    return f"{jax.device_count()} x {device.device_kind}", dict(zip(_COLUMNS, figures, strict=True))
+
+
+def main() -> None:
+    for name in cli.words:
+        require(name in WORKLOADS, "The benchmark's name", name, f"one of {', '.join(WORKLOADS)}")
+    print(f"{'':20}" + "".join(f"{column:>12}" for column in _COLUMNS))
+    results = {}
+    for name in cli.words or WORKLOADS:
+        # A process for each, so that its peak memory is its own.
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+            device, results[name] = pool.submit(measure, name, _BATCH.value, _SECONDS.value, _PRECISION.value).result()
+        print(f"{name:20}" + "".join(f"{figure:>12,}" for figure in results[name].values()), flush=True)
+    print(json.dumps({"device": device, "results": results}))
+
+
+if __name__ == "__main__":
+    cli.run(main, takes_words=True)

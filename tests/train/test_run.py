@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from common.errors import InputError
+from common.train import loop, run
+from tests import toy_method
+
+
+@pytest.fixture
+def config(cache_dir):
+    config = toy_method.get_config()
+    config.data.cache_dir = str(cache_dir)
+    return config
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_learns_and_writes_its_results(config, tmp_path):
+    result = run.train(config, tmp_path)
+    assert result == json.loads((tmp_path / "result.json").read_text())
+    first, second = result["stages"]
+    gain = second["scores"]["reward"]["mean"] - first["scores"]["reward"]["mean"]
+    assert second["gains"]["reward"] == {"mean": pytest.approx(gain), "low": None, "high": None}
+    assert gain > 0.1
+    assert "gains" not in first
+    assert (first["steps"], first["resumed_at"], result["data"]["eval_scenes"]) == (40, [], 10)
+    assert len((tmp_path / "reward.csv").read_text().splitlines()) == 21
+    assert b"error" in next((tmp_path / "events/first").iterdir()).read_bytes()
+    params = run.load_run(tmp_path).params
+    assert params["second"]["frozen"] == params["first"]["policy"] != params["second"]["policy"]
+    assert run.train(config, tmp_path) == result
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(config, tmp_path, monkeypatch):
+    unbroken, means = run.train(config, tmp_path / "unbroken"), loop._means
+    for stop in (("first", 19), ("second", 35)):
+
+        def interrupt(pending, stage, step, stop=stop):
+            if (stage.name, step) == stop:
+                raise KeyboardInterrupt
+            return means(pending, stage, step)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(loop, "_means", interrupt)
+            run.train(config, tmp_path / "broken")
+    resumed = run.train(config, tmp_path / "broken")
+    assert [stage["resumed_at"] for stage in resumed["stages"]] == [[16], [32]]
+    assert [stage["params_sha256"] for stage in resumed["stages"]] == [s["params_sha256"] for s in unbroken["stages"]]
+    curves = [run.load_run(tmp_path / name).progress["second"]["curves"] for name in ("broken", "unbroken")]
+    assert curves[0] == curves[1]
+
+
+def test_a_folder_from_another_config_is_refused_and_kept(config, tmp_path):
+    run.train(config, tmp_path)
+    before, config.seed = files(tmp_path), 1
+    with pytest.raises(InputError, match="another config: seed is 0 there and 1 here"):
+        run.train(config, tmp_path)
+    assert files(tmp_path) == before
+
+
+def test_a_folder_of_other_files_is_refused(config, tmp_path):
+    (tmp_path / "result.json").write_text("mine")
+    with pytest.raises(InputError, match="holds other files"):
+        run.train(config, tmp_path)
+    assert files(tmp_path) == {tmp_path / "result.json": b"mine"}
+
+
+def test_a_diverged_stage_stops_before_it_is_saved(config, tmp_path):
+    config.rate = 1e30
+    with pytest.raises(InputError, match="second diverged"):
+        run.train(config, tmp_path)
+    assert list(run.load_run(tmp_path).params) == ["first"]
+
+
+def test_a_later_run_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="run format 99"):
+        run.load_run(tmp_path)

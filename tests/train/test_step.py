@@ -1,0 +1,50 @@
+import dataclasses
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from common.data.loader import stack
+from common.mesh import data_mesh
+from common.train.step import gradient_function, initial_state, make_step
+from tests.planr1_setup import busy_log, busy_scene, micro
+
+KEY = jax.random.key(0)
+
+
+def uneven_batch():
+    """Each scene has another number of valid agents, so a mean of local means would be wrong."""
+    logs = [busy_log(speed) for speed in (4.0, 9.0, 13.0, 16.0)]
+    for place, log in enumerate(logs):
+        log.valid[101 * (place + 1) : 404] = False
+    return stack([busy_scene(log) for log in logs])
+
+
+@pytest.mark.parametrize("stage", [0, 1])
+def test_one_and_four_devices_give_the_same_terms_and_gradients(stage):
+    method, params = micro(**{"model.dropout": 0.1})
+    meshes = [data_mesh(4, devices=jax.devices()[:count]) for count in (1, 4)]
+    assert [mesh.size for mesh in meshes] == [1, 4]
+    given = jax.device_get(params), uneven_batch(), KEY
+    one, four = (jax.device_get(jax.jit(gradient_function(method.stages[stage], mesh))(*given)) for mesh in meshes)
+    largest = max(np.abs(leaf).max() for leaf in jax.tree.leaves(one[0]))
+    assert largest > 1e-3
+    chex.assert_trees_all_close(one[0], four[0], atol=1e-5 * largest, rtol=0)
+    chex.assert_trees_all_close(one[1], four[1], rtol=1e-5, atol=1e-4)
+
+
+def test_fine_tuning_compiles_once_and_moves_the_policy_alone():
+    method, params = micro()
+    params = jax.device_get(params | {"policy": params["world"]})
+    chex.clear_trace_counter()
+    stage = dataclasses.replace(method.stages[1], prepare=chex.assert_max_traces(method.stages[1].prepare, n=1))
+    mesh, optimiser = data_mesh(4), stage.optimiser(3)
+    step, state, divergences = make_step(stage, optimiser, mesh), initial_state(stage, optimiser, params, mesh), []
+    for _ in range(3):
+        state, terms = step(state, uneven_batch(), KEY)
+        divergences.append(float(terms["kl"][0] / terms["kl"][1]))
+    after = jax.device_get(state.params)
+    chex.assert_trees_all_equal(*((each["world"], each["vocabulary"]) for each in (after, params)))
+    assert np.abs(after["policy"]["head"]["last"]["kernel"] - params["policy"]["head"]["last"]["kernel"]).max() > 1e-5
+    assert divergences[0] < 1e-9 < divergences[-1]
