@@ -30,23 +30,24 @@ WORKLOADS = {
     "closed_loop": "closed_loop:workload",
     "closed_loop_planr1": "planr1:episode",
 }
+_WARM_UP = 2  # calls: one compiles, and one still finds new memory
 _COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
 
 
 def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str, dict[str, float]]:
-    """The median of the calls after the first. What the first takes beyond that counts as compilation."""
+    """The median of the calls after the warm-up. What the first takes beyond that counts as compilation."""
     cli.start_jax(None)
     import jax
 
     make = pkgutil.resolve_name(f"experiments.benchmarks.{WORKLOADS[name]}")
     function, arguments, items = make(batch, precision) if "planr1" in name else make(batch)
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < seconds:
+    while len(times) <= _WARM_UP or sum(times[_WARM_UP:]) < seconds:
         given = jax.block_until_ready(arguments(len(times)))
         began = time.perf_counter()
         jax.block_until_ready(function(*given))
         times.append(time.perf_counter() - began)
-    median, device = statistics.median(times[1:]), jax.devices()[0]
+    median, device = statistics.median(times[_WARM_UP:]), jax.devices()[0]
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", host_bytes)
     figures = round(items / median, 3), round(1e3 * median, 3), round(max(times[0] - median, 0), 2), peak >> 20

@@ -1,19 +1,18 @@
 """What the commands share: flags, one-line errors, and JAX's set-up. It imports little, so that --help is quick."""
 
-import ctypes
 import os
 import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from common.errors import InputError
 
 PACKAGED = Path(__file__).parent if (Path(__file__).parent / "configs").exists() else Path(__file__).parent.parent
 _OVERRIDE = "--config."
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_ALLOCATOR = {"hugetlb": 1, "mmap_max": 0, "top_pad": 2**26, "trim_threshold": 2**32}  # huge pages; keep freed memory
 overrides: dict[str, str] = {}
 words: list[str] = []
 
@@ -39,7 +38,6 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
         return left
 
     def guarded(_: list[str]) -> None:
-        flags.FLAGS.verbosity = flags.FLAGS.verbosity if flags.FLAGS["verbosity"].present else -1
         try:
             main()
         except InputError as error:
@@ -47,14 +45,14 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
         except KeyboardInterrupt:
             sys.exit("Interrupted. Finished work is kept.")
 
+    _restart_with_tuned_allocator()
     sys.path.append(str(Path.cwd()))  # where a config's own modules are
+    flags.FLAGS.set_default("verbosity", logging.ERROR)  # the libraries' notes are not for users
     app.run(guarded, flags_parser=parse)
 
 
 def start_jax(cache_dir: str | None) -> None:
     """Keeps compiled programs beside the data, and on a CPU makes each core a device, which suits small networks."""
-    _keep_freed_memory()
-
     import jax
 
     from common.data.store import cache_folder
@@ -66,9 +64,10 @@ def start_jax(cache_dir: str | None) -> None:
         jax.config.update("jax_num_cpu_devices", cores)
 
 
-def _keep_freed_memory() -> None:
-    """XLA allocates a CPU program's scratch space anew on every call. By default glibc hands blocks that large back
-    to the kernel, and faulting their pages in again can take as long as the arithmetic."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+def _restart_with_tuned_allocator() -> None:
+    """XLA allocates a CPU program's scratch space anew on every call, and with glibc's defaults, faulting those pages
+    in can take as long as the arithmetic. glibc reads its settings only at start-up."""
+    launched_as_command = any(word.startswith(f"{__package__}.") for word in sys.orig_argv)
+    if launched_as_command and platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        settings = ":".join(f"glibc.malloc.{name}={value}" for name, value in _ALLOCATOR.items())
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": settings})

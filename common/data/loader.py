@@ -23,8 +23,8 @@ _READ = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
 class Windows:
     """The windows of one split that are long enough for a view. Indexing cuts a scene.
 
-    `rows` holds up to `sample` distinct windows, balanced by situation and the same in every run. The view's
-    capacities are fitted to them.
+    Windows that their log cuts short are used only where they are the majority. `rows` holds up to `sample` distinct
+    windows, balanced by situation and the same in every run. The view's capacities are fitted to them.
     """
 
     def __init__(self, store: Store, split: str, view: View, sample: int = 1000) -> None:
@@ -35,6 +35,8 @@ class Windows:
                 f"The {split} split has {len(usable)} windows, but needs one with {view.history * DT:g} s of history "
                 f"and {view.min_future * DT:g} s of future. Add logs, or use another split."
             )
+        whole = usable & (index.future >= view.future)
+        usable = whole if 2 * whole.sum() >= usable.sum() else usable
         self.store, self.index = store, jax.tree.map(lambda column: column[usable], index)
         self._log = functools.lru_cache(_LOGS_IN_MEMORY)(store.log)
         self._map = functools.lru_cache(_LOGS_IN_MEMORY)(lambda number: MapCropper(store.map(number)))

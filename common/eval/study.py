@@ -8,6 +8,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Summary(NamedTuple):
     gains: dict[str, dict[str, Interval]]  # of each driver over the one before, paired by scene
 
 
-@functools.cache
+@functools.lru_cache(1)  # the two closed-loop protocols share their scenes
 def _windows(store: Store, split: str, view: View, scenes: int) -> Windows:
     return Windows(store, split, view, scenes)
 
@@ -114,7 +115,7 @@ class Study:
 
     def _kept_or_measured(self, entry: Entry, folder: Path) -> Scores:
         rows, protocol = self.windows.rows, self.protocol
-        inputs = protocol.version, protocol.replan_every, self.windows.store.fingerprint, self.split, len(rows)
+        inputs = version("drivejax"), protocol.replan_every, self.windows.store.fingerprint, self.split, len(rows)
         key = hashlib.sha256(repr((inputs, protocol.view, entry.name, entry.digest)).encode()).hexdigest()[:16]
         file = folder / f"{protocol.name}-{key}.json"
         if not file.exists():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -49,6 +50,7 @@ def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Scene, Arra
 
         def share_of_loss(learnt: Params) -> tuple[Array, Terms]:
             terms = jax.vmap(stage.loss, in_axes=(None, 0, 0))(params | learnt, prepared, keys[:, 1])
+            chex.assert_shape(jax.tree.leaves(terms), (count,), custom_message="A term is a scalar sum and count.")
             terms = jax.tree.map(lambda each: each.sum(dtype=jnp.float32), terms)
             totals = jax.lax.psum(jax.lax.stop_gradient(terms), AXIS)
             shares = (w * terms[name][0] / jnp.maximum(totals[name][1], 1) for name, w in stage.weights.items())

@@ -75,7 +75,13 @@ class Workdir:
 
     def claim(self, config: ConfigDict, fingerprint: str) -> None:
         self.check(config, fingerprint)
-        manifest = {"format": FORMAT_VERSION, "data": fingerprint, "config": json.loads(config.to_json())}
+        manifest: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "data": fingerprint,
+            "config": json.loads(config.to_json()),
+        }
+        if config.data.path:  # so that the run can be evaluated from any folder
+            manifest["config"]["data"]["path"] = str(Path(config.data.path).expanduser().absolute())
         write_atomically(self.path / _MANIFEST, json.dumps(manifest, indent=1))
 
     def checkpoints(self, stage: str) -> ocp.CheckpointManager:

@@ -20,7 +20,7 @@ from common.roadmap import Shapes, shapes_of
 from common.scene import Kind, Scene, View
 from common.train.config import build_method
 from common.train.step import initial_state, make_step
-from experiments.benchmarks import closed_loop
+from experiments.benchmarks import town
 from planr1_jax.vocabulary import k_disk
 
 Workload = tuple[Callable, Callable[[int], tuple], int]
@@ -32,7 +32,7 @@ def full_scene(seed: int, view: View, agents: int) -> Scene:
     """The synthetic town with this many agents beside the ego, and with obstacles, crossings and road edges."""
     others = 3 * _OBSTACLES  # a third each of parked cars, pedestrians and cones
     view = dataclasses.replace(view, radius=200.0, objects=96, lanes=(144, 5120), blocks=(112, view.blocks[1]))
-    scene = closed_loop.synthetic_scene(seed, view, vehicles=max(agents - 2 * _OBSTACLES, 13), others=others)
+    scene = town.synthetic_scene(seed, view, vehicles=max(agents - 2 * _OBSTACLES, 13), others=others)
     centre = scene.map.lanes.centre
     road = shapely.multilinestrings(shapely.linestrings(centre.segments[centre.segment_valid])).buffer(2.2, 2)
     ring = shapely.orient_polygons(road, exterior_cw=True).exterior
@@ -59,7 +59,7 @@ def paper_method(precision: str) -> tuple[Method, Params]:
 
 def _batches(view: View, agents: int, batch: int) -> Callable[[int], Scene]:
     scenes = [full_scene(seed, view, agents) for seed in range(_SCENES)]
-    return lambda call: jax.device_put(stack([scenes[(call * batch + i) % _SCENES] for i in range(batch)]))
+    return lambda call: stack([scenes[(call * batch + i) % _SCENES] for i in range(batch)])
 
 
 def _training(place: int, batch: int, precision: str) -> Workload:
@@ -75,7 +75,7 @@ def _training(place: int, batch: int, precision: str) -> Workload:
         state, terms = step(state, batch, key)
         return state, terms
 
-    return update, lambda call: (jax.device_get(scenes(call)),), batch
+    return update, lambda call: (scenes(call),), batch
 
 
 def pretrain(batch: int, precision: str) -> Workload:
@@ -89,7 +89,7 @@ def grpo(batch: int, precision: str) -> Workload:
 def _over_scenes(function: Callable, view: View, batch: int, precision: str) -> Workload:
     mesh, scenes = data_mesh(batch, "--batch"), _batches(view, 60, batch)
     params = jax.device_put(paper_method(precision)[1], jax.NamedSharding(mesh, jax.P()))
-    return over_scenes(function, mesh), lambda call: (params, jax.device_get(scenes(call))), batch
+    return over_scenes(function, mesh), lambda call: (params, scenes(call)), batch
 
 
 def plan(batch: int, precision: str) -> Workload:
@@ -108,4 +108,4 @@ def episode(batch: int, precision: str) -> Workload:
     def scored(params: Params, scene: Scene) -> object:
         return protocol.judge(scene, protocol.drive(planner, params, scene)).scores
 
-    return _over_scenes(scored, closed_loop.VIEW, batch, precision)
+    return _over_scenes(scored, town.VIEW, batch, precision)
