@@ -38,6 +38,8 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
         return left
 
     def guarded(_: list[str]) -> None:
+        if not flags.FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.ERROR)  # the libraries' notes are not for users
         try:
             main()
         except InputError as error:
@@ -47,7 +49,6 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
 
     _restart_with_tuned_allocator()
     sys.path.append(str(Path.cwd()))  # where a config's own modules are
-    flags.FLAGS.set_default("verbosity", logging.ERROR)  # the libraries' notes are not for users
     app.run(guarded, flags_parser=parse)
 
 

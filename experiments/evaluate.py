@@ -10,8 +10,8 @@ from absl import flags
 from common.errors import InputError, require
 from experiments import cli
 
-_WORKDIR = flags.DEFINE_string("workdir", None, "A run to score.")
-_PLANNER = flags.DEFINE_string("planner", None, "A rule-based planner to score instead: log, idm or pdm_closed.")
+_WORKDIR = flags.DEFINE_string("workdir", "", "A run to score.")
+_PLANNER = flags.DEFINE_string("planner", "", "A rule-based planner to score instead: log, idm or pdm_closed.")
 _PROTOCOL = flags.DEFINE_list("protocol", "nr_cls,r_cls", "One or more of nr_cls, r_cls and pdms.")
 _STAGE = flags.DEFINE_list("stage", None, "The stages to score. By default all that have finished.")
 _REFINE = flags.DEFINE_bool("refine", False, "Adds Plan-R1's rule-based post-processing to a run's planner.")
@@ -53,7 +53,7 @@ def main() -> None:
     else:
         drivers = [protocols.rule_based(_PLANNER.value, "--planner")]
     parent = Path(_WORKDIR.value or Path("runs") / _PLANNER.value)
-    result, folder = evaluate(drivers, chosen, data, _SPLIT.value, parent, _OUT.value and Path(_OUT.value))
+    result, folder = evaluate(drivers, chosen, data, _SPLIT.value, parent, Path(_OUT.value) if _OUT.value else None)
     print(as_text(result))
     print(f"\nWrote result.json, report.html and a CSV file for each protocol in {folder}")
 

@@ -89,20 +89,20 @@ def choose_elements(observation: Observation, near: Ranking, settings: InputSett
     if settings.obstacles:
         groups[Element.OBSTACLE] = _obstacles(observation, near, settings.obstacles)
 
-    kind = jnp.concatenate([jnp.full(len(lines.count), kind) for kind, lines in groups.items()])
+    kinds = jnp.concatenate([jnp.full(len(lines.count), kind) for kind, lines in groups.items()])
 
     def of_lanes(values: Array, fill: int = 0) -> Array:
-        return jnp.pad(values[index], (0, len(kind) - len(index)), constant_values=fill)
+        return jnp.pad(values[index], (0, len(kinds) - len(index)), constant_values=fill)
 
     capacity = settings.links_per_lane * len(index)
     return Elements(
         pose=jnp.concatenate([lines.anchors(kind) for kind, lines in groups.items()]),
-        kind=kind,
+        kind=kinds,
         speed_limit=of_lanes(lanes.speed_limit),
         light=of_lanes(observation.lights.astype(jnp.int32), Light.NONE),
         on_route=of_lanes(observation.route.holds(lanes.block)),
         lines=tuple(groups.values()),
-        links=lane_graph(_relations(lanes, index, lane_lines.count > 0), hops, capacity, len(kind)) if hops else None,
+        links=lane_graph(_relations(lanes, index, lane_lines.count > 0), hops, capacity, len(kinds)) if hops else None,
     )
 
 

@@ -76,8 +76,8 @@ def build(config: ConfigDict) -> Method:
 
 def _stage(name: str, schedule: Schedule, work: Pretraining | FineTuning, **fields: Any) -> Stage:
     schedule.check(name)
-    lengths = {"steps": schedule.steps, "epochs": schedule.epochs, "batch_size": schedule.batch_size}
-    return Stage(name, optimiser=schedule.optimiser, prepare=work.prepare, loss=work.loss, **lengths, **fields)
+    fields |= {"steps": schedule.steps, "epochs": schedule.epochs, "batch_size": schedule.batch_size}
+    return Stage(name, optimiser=schedule.optimiser, prepare=work.prepare, loss=work.loss, **fields)
 
 
 def _check(config: ConfigDict) -> None:

@@ -44,7 +44,7 @@ _SMALL = {
     "pretrain.warmup": 0.02,
     "pretrain.clip": 1.0,
     "pretrain.label_smoothing": 0.0,
-    "finetune.steps": 1600,
+    "finetune.steps": 2000,
     "finetune.batch_size": 8,
     "finetune.learning_rate": 3e-4,
     "finetune.warmup": 0.02,

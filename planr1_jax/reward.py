@@ -19,6 +19,7 @@ _TTC_SECONDS = 0.95
 _SPEEDING_SCALE = 2.23  # m/s
 _LEAST_PROGRESS = 2.0  # m
 _LANE_TOLERANCE = 0.75  # m from the centre line, beyond which a side contact is the ego's fault
+_ROUTE_TOLERANCE = 4.0  # m from the nearest lane of the route, beyond which driving is not progress
 _SURROUNDINGS = 10.0  # m around the ego that the scene must hold
 _PRESENT = 1
 
@@ -30,7 +31,7 @@ class Drive(NamedTuple):
     valid: Bool[Array, "agent time"]
 
     @property
-    def velocity(self) -> Float[Array, "agent time-1 2"]:
+    def velocity(self) -> Float[Array, "agent moment 2"]:
         """Backward differences, from the present on."""
         moved = jnp.diff(self.pose[..., :2], axis=1) / TOKEN_SECONDS
         return moved * (self.valid[:, 1:] & self.valid[:, :-1])[..., None]
@@ -149,7 +150,8 @@ def _progress(scene: Scene, ego: Float[Array, "time 3"], alive: Bool[Array, "ste
         distance = geometry.project_on_segments(pose[1:, None, :2], lanes.centre.segments)[1]
         nearest = lanes.centre.segments[first_minimum(jnp.where(on_route, distance, jnp.inf))]
         moved = geometry.rotate(jnp.diff(pose[:, :2], axis=0), -geometry.segment_poses(nearest)[0][:, 2])[:, 0]
-        return jnp.maximum(moved.sum(where=alive) * on_route.any(), _LEAST_PROGRESS)
+        follows = jnp.where(on_route, distance, jnp.inf).min(axis=-1) <= _ROUTE_TOLERANCE**2
+        return jnp.maximum(moved.sum(where=alive & follows), _LEAST_PROGRESS)
 
     logged = scene.ego.pose[scene.present :: STRIDE][: HORIZON + 1]
     return jnp.minimum(along_route(ego) / along_route(logged), 1.0)

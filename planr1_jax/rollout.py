@@ -100,7 +100,7 @@ def roll_out(
 
 
 def score_ego(policy: Network, start: Start, rollouts: Rollout) -> Float[Array, "group step"]:
-    """The log-probabilities of a group's ego tokens, in one teacher-forced pass, over the tokens they were drawn from."""
+    """The log-probabilities of a group's ego tokens among those they were drawn from, in one teacher-forced pass."""
     context, first = prefill(policy, start, ego_only=True)
 
     def score(rollout: Rollout) -> Array:

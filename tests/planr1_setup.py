@@ -14,7 +14,7 @@ from planr1_jax.vocabulary import k_disk
 from tests import builders
 
 MICRO = {
-    "model.tokens": 64,
+    "model.tokens": 512,
     "model.width": 16,
     "model.heads": 2,
     "model.blocks": 1,

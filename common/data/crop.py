@@ -21,7 +21,7 @@ class Crop(NamedTuple):
 def pad(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
     """`array` extended along its first axis, in 32 bits."""
     dtype = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int32)
-    padded = np.full((length, *array.shape[1:]), fill, dtype)
+    padded: np.ndarray = np.full((length, *array.shape[1:]), fill, dtype)
     padded[: len(array)] = array
     return padded
 

@@ -43,7 +43,7 @@ class Windows:
         weights = tags.balance(self.index.tags).astype(np.float64)
         self.shares = weights / weights.sum()
         self.rows = self.sample(sample)
-        self.view = fit_view(view, self.rows, self._cut)
+        self.view = fit_view(view, self.rows.tolist(), self._cut)
 
     def __len__(self) -> int:
         return len(self.index.log)

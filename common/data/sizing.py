@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,12 @@ def _capacities(view: View) -> np.ndarray:
 
 def _resized(view: View, capacities: np.ndarray) -> View:
     objects, links, route, outlines, *pairs = capacities.tolist()
-    layers = dict(zip(("lanes", *_LAYERS), zip(pairs[::2], pairs[1::2], strict=True), strict=True))
+    layers: dict[str, Any] = dict(zip(("lanes", *_LAYERS), zip(pairs[::2], pairs[1::2], strict=True), strict=True))
     return dataclasses.replace(view, objects=objects, links=links, route=route, lane_outlines=outlines, **layers)
 
 
 def _used(scene: Scene) -> np.ndarray:
-    def of(shapes: Shapes) -> list[int]:
+    def of(shapes: Shapes) -> list[np.integer]:
         return [shapes.valid.sum(), shapes.offsets[-1]]
 
     lanes, layers = scene.map.lanes, {name: of(getattr(scene.map, name)) for name in _LAYERS}

@@ -11,7 +11,7 @@ Interval = dict[str, float | None]
 
 
 def interval(values: Shaped[np.ndarray, "scene"], groups: Int[np.ndarray, "scene"]) -> Interval:
-    """Scenes of one log or road network are not independent, so whole groups are resampled. Under five give no bounds."""
+    """Scenes of one log or network are not independent, so whole groups are resampled. Under five give no bounds."""
     member = np.unique(groups, return_inverse=True)[1]
     sums, counts = np.bincount(member, values.astype(float)), np.bincount(member)
     mean = float(sums.sum() / counts.sum())

@@ -1,5 +1,6 @@
 """Plotly figures: learning curves, and bird's-eye replays with a time slider."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,10 +22,14 @@ _BOXES = {
     "pedestrian or cyclist": ((Kind.PEDESTRIAN, Kind.BICYCLE), "#9467bd"),
     "obstacle": (tuple(Kind)[Kind.CONE :], "#ff9f1c"),
 }
-_LAYOUT = {"margin": {"l": 40, "r": 10, "t": 40, "b": 30}, "font": {"size": 12}, "plot_bgcolor": "white"}
+_LAYOUT: dict[str, Any] = {
+    "margin": {"l": 40, "r": 10, "t": 40, "b": 30},
+    "font": {"size": 12},
+    "plot_bgcolor": "white",
+}
 
 
-def curve(points: list[dict[str, float]], name: str) -> Figure:
+def curve(points: list[dict[str, int | float]], name: str) -> Figure:
     line = {"x": [point["step"] for point in points], "y": [point[name] for point in points], "mode": "lines"}
     return {"data": [line], "layout": _LAYOUT | {"title": {"text": name}, "width": 290, "height": 190}}
 
@@ -32,9 +37,8 @@ def curve(points: list[dict[str, float]], name: str) -> Figure:
 def _path(lines: Float[np.ndarray, "line point 2"]) -> dict[str, list]:
     """Separate lines as one trace, with gaps between them."""
     points = np.pad(lines.astype(float).round(2), ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
-    return {
-        axis: np.where(np.isfinite(column), column, None).tolist() for axis, column in zip("xy", points.T, strict=True)
-    }
+    x, y = ([value if math.isfinite(value) else None for value in column] for column in points.T.tolist())
+    return {"x": x, "y": y}
 
 
 def _style(name: str, colour: str, width: float = 1.0, **more: Any) -> dict[str, Any]:
@@ -50,13 +54,12 @@ def _segments(shapes: Shapes, wanted: np.ndarray | None = None) -> Float[np.ndar
 def _still(scene: Scene, replay: Replay) -> list[dict[str, Any]]:
     lanes = scene.map.lanes
     on_route = scene.route.holds(lanes.block)
-    edges = _segments(scene.map.road_edges) if len(scene.map.road_edges.segments) else _segments(scene.map.blocks)
     logged = geometry.advance(scene.ego.pose, scene.ego.body.axle_to_centre)[scene.present :, :2]
     logged = logged[scene.ego.valid[scene.present :]][: (replay.valid.shape[1] - 1) * replay.stride + 1]
     return [
         _path(_segments(lanes.centre, ~on_route)) | _style("lane", "#dde1e6"),
         _path(_segments(lanes.centre, on_route)) | _style("route", "#cfe3f7", 4),
-        _path(edges) | _style("road edge", "#555"),
+        _path(_segments(scene.map.road_edges)) | _style("road edge", "#555"),
         _path(logged[None]) | _style("logged driver", "#2ca02c", 1.5, dash="dot"),
         _path(replay.centre[:1, replay.valid[0], :2]) | _style("driven", "#1f77b4", 1.5),
     ]
@@ -104,7 +107,7 @@ def replays(scene: Scene, drives: Mapping[str, Replay]) -> Figure:
     low, high = path.min(axis=0) - _MARGIN, path.max(axis=0) + _MARGIN
 
     data: list[dict[str, Any]] = []
-    frames = [{"name": str(step), "data": [], "traces": []} for step in steps]
+    frames: list[dict[str, Any]] = [{"name": str(step), "data": [], "traces": []} for step in steps]
     layout = _LAYOUT | _controls(steps, opening, seconds) | {"height": 470, "annotations": []}
     for panel, (title, drive) in enumerate(drives.items()):
         x, y = (f"{axis}{panel + 1 if panel else ''}" for axis in "xy")
@@ -112,8 +115,8 @@ def replays(scene: Scene, drives: Mapping[str, Replay]) -> Figure:
         shown, still = (near & drive.valid).any(axis=1), _still(scene, drive)
         moving = [a | b for a, b in zip(_moving(scene, drive, opening, shown), _moving_styles(), strict=True)]
         for frame, step in zip(frames, steps, strict=True):
-            frame["data"] += _moving(scene, drive, step, shown)  # type: ignore[operator]
-            frame["traces"] += range(len(data) + len(still), len(data) + len(still) + len(moving))  # type: ignore[operator]
+            frame["data"] += _moving(scene, drive, step, shown)
+            frame["traces"] += range(len(data) + len(still), len(data) + len(still) + len(moving))
         data += [trace | {"xaxis": x, "yaxis": y, "showlegend": panel == 0} for trace in still + moving]
         domain = [panel / len(drives) + 0.005, (panel + 1) / len(drives) - 0.005]
         bare = {"showticklabels": False, "showgrid": False, "zeroline": False, "showline": True, "mirror": True}
@@ -137,8 +140,8 @@ def _controls(steps: list[int], opening: int, seconds: float) -> dict[str, Any]:
         return {"method": "animate", "args": [frames, timing]}
 
     pause = 500 * max(seconds, _SECONDS_PER_FRAME)  # milliseconds: twice real time
-    buttons = [show(None, pause) | {"label": "Play"}, show([None], 0) | {"label": "Pause"}]
-    ticks = [show([str(step)], 0) | {"label": f"{step * seconds:.1f} s"} for step in steps]
+    buttons = [show(None, pause) | {"label": "Play"}, show([None], 0.0) | {"label": "Pause"}]
+    ticks = [show([str(step)], 0.0) | {"label": f"{step * seconds:.1f} s"} for step in steps]
     slider = {
         "steps": ticks,
         "active": steps.index(opening),

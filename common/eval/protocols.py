@@ -80,11 +80,18 @@ def official(
     whole = every and abs(every * replan_hz * DT - 1) < 1e-3
     require(bool(whole), fields[1], replan_hz, "10 divided by a whole number, such as 10, 5, 2 or 1")
     if name == "pdms":
-        protocol = Protocol(name, "NAVSIM v1.1", pdms.VIEW, scenes, _propose, _judge_proposal, steps=pdms.STEPS)
+        protocol = Protocol(
+            name, "NAVSIM v1.1", _for_planners(pdms.VIEW), scenes, _propose, _judge_proposal, steps=pdms.STEPS
+        )
     else:
-        drive, view = functools.partial(_drive_episode, name == "r_cls", every), closed_loop.VIEW
+        drive, view = functools.partial(_drive_episode, name == "r_cls", every), _for_planners(closed_loop.VIEW)
         protocol = Protocol(name, "nuplan-devkit 1.2.2", view, scenes, drive, _judge_episode, (), view.future, every)
     return dataclasses.replace(protocol, baselines=tuple(map(protocol.enter, baselines)))
+
+
+def _for_planners(view: View) -> View:
+    """Adds the map layers that planners read and the scorers do not."""
+    return dataclasses.replace(view, road_edges=(128, 1024), crossings=(64, 512))
 
 
 def of_run(settings: ConfigDict, method: Method) -> list[Protocol]:

@@ -17,7 +17,7 @@ _SHOWN = 2  # scenes of each kind, for each protocol
 
 def render(
     result: dict[str, Any],
-    curves: Mapping[str, list[dict[str, float]]],
+    curves: Mapping[str, list[dict[str, int | float]]],
     studies: Sequence[Study],
     drivers: Sequence[Driver],
 ) -> str:

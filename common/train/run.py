@@ -12,12 +12,12 @@ from common.data import store
 from common.data.loader import Windows
 from common.errors import InputError, require
 from common.eval import protocols
-from common.eval.results import write_results
 from common.eval.protocols import Driver
+from common.eval.results import write_results
 from common.eval.study import Study
-from common.sim.pdm_refine import Refined
 from common.mesh import data_mesh
 from common.method import Method, Params, Stage
+from common.sim.pdm_refine import Refined
 from common.train.config import build_method
 from common.train.loop import train_stage
 from common.train.workdir import Workdir, params_sha256

@@ -6,21 +6,16 @@ The avenue has five junctions and 144 lanes with a vertex every 0.75 m. Every ro
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from common.arrays import Array
 from common.data.crop import MapCropper, as_points
 from common.data.log import AXLE_TO_CENTRE_PER_LENGTH, WHEELBASE_PER_LENGTH, Log
 from common.data.window import cut_scene
 from common.roadmap import Area, Lanes, RoadMap, shapes_of
 from common.scene import DT, Kind, Scene, View
-from common.score import nuplan
 from common.sim import closed_loop
-from common.sim.replay import Replay
 
 VIEW = dataclasses.replace(
     closed_loop.VIEW, objects=56, lanes=(192, 5120), blocks=(160, 1664), areas=(96, 2688), stop_lines=(0, 0), links=4

@@ -7,6 +7,7 @@ import pytest
 import planr1_jax
 from common import geometry
 from common.train.config import build_method
+from planr1_jax.rollout import prefill
 from tests import builders
 from tests.planr1_setup import busy_log, busy_scene, micro
 
@@ -15,9 +16,16 @@ presets = pytest.mark.parametrize("preset", ["small", "paper"])
 
 @functools.cache
 def planning(preset):
+    """The plan and, since a random network's choices hardly vary, the logits of its first token."""
     method, params = micro(preset)
-    plan = jax.jit(lambda params, scene: method.planner.plan(params, None, scene.observe(), jax.random.key(0))[0].poses)
-    return functools.partial(plan, params)
+
+    def plan(params, scene):
+        planner, observation = method.planner, scene.observe()
+        start = planner.start(params["vocabulary"], observation, 4)
+        logits = prefill(planner.network(params["policy"]), start, ego_only=True)[1].logits
+        return jax.numpy.append(planner.plan(params, None, observation, jax.random.key(0))[0].poses, logits)
+
+    return functools.partial(jax.jit(plan), params)
 
 
 def test_the_paper_network_has_the_published_size():
@@ -39,7 +47,7 @@ def test_a_plan_does_not_depend_on_the_future(preset):
 
 @presets
 def test_a_plan_depends_on_the_past(preset):
-    assert np.abs(planning(preset)(busy_scene(busy_log(3.0))) - planning(preset)(busy_scene())).max() > 0.1
+    assert np.abs(planning(preset)(busy_scene(busy_log(3.0))) - planning(preset)(busy_scene())).max() > 0.01
 
 
 @presets

@@ -104,6 +104,10 @@ def test_progress_is_a_share_of_the_logged_drivers():
     np.testing.assert_allclose(rewarded(x=11 * TIMES).terms["progress"], 1)
 
 
+def test_driving_away_from_the_route_is_not_progress():
+    np.testing.assert_allclose(rewarded(y=np.where(TIMES > 2, -5, 0), road=False).terms["progress"], 0.25, atol=1e-5)
+
+
 def test_steps_after_a_crash_change_neither_speed_nor_progress():
     earned = rewarded(mover(30), x=10 * TIMES + 8 * np.maximum(TIMES - 3, 0))
     np.testing.assert_allclose([earned.terms["speed"], earned.terms["progress"]], 1, atol=1e-5)

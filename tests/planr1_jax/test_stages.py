@@ -49,7 +49,7 @@ def test_the_ego_samples_among_its_top_k_and_the_group_differs():
 
 
 def test_replayed_traffic_follows_the_log():
-    group, scene = sampled("small", **{"rl.traffic": "log", "model.tokens": 512}), busy_scene()
+    group, scene = sampled("small", **{"rl.traffic": "log"}), busy_scene()
     logged = scene.objects.pose[group.start.agents.source[:3], 25::5, :2]
     assert np.abs(group.rollouts.nodes.pose[:, 1:4, :, :2] - logged).max() < 0.5
 
