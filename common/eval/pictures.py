@@ -58,7 +58,7 @@ def _still(scene: Scene, replay: Replay) -> list[dict[str, Any]]:
     logged = logged[scene.ego.valid[scene.present :]][: (replay.valid.shape[1] - 1) * replay.stride + 1]
     return [
         _path(_segments(lanes.centre, ~on_route)) | _style("lane", "#dde1e6"),
-        _path(_segments(lanes.centre, on_route)) | _style("route", "#cfe3f7", 4),
+        _path(_segments(lanes.centre, on_route)) | _style("route", "#cfe3f7", 4.0),
         _path(_segments(scene.map.road_edges)) | _style("road edge", "#555"),
         _path(logged[None]) | _style("logged driver", "#2ca02c", 1.5, dash="dot"),
         _path(replay.centre[:1, replay.valid[0], :2]) | _style("driven", "#1f77b4", 1.5),

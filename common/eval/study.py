@@ -8,7 +8,6 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,8 +23,8 @@ from common.eval.intervals import Interval, interval
 from common.eval.protocols import Driver, Entry, Protocol
 from common.files import write_atomically
 from common.mesh import SPLIT, WHOLE, data_mesh, inference_batch, over_scenes
-from common.method import Outcome, Replay
-from common.scene import DT, View
+from common.method import Outcome, Params, Replay
+from common.scene import DT, Scene, View
 
 _AT_ONCE = 2
 
@@ -43,7 +42,7 @@ def _windows(store: Store, split: str, view: View, scenes: int) -> Windows:
 
 
 @functools.cache
-def _compiled_judge(judge: Callable, mesh: jax.sharding.Mesh) -> Callable:
+def _compiled_judge(judge: Callable, mesh: jax.sharding.Mesh) -> Any:
     return over_scenes(judge, mesh, shared=False)
 
 
@@ -58,9 +57,10 @@ class Study:
         self.windows = _windows(store, split, protocol.view, protocol.scenes)
         self.index = jax.tree.map(lambda column: column[self.windows.rows], self.windows.index)
         self.scores: dict[str, Scores] = {}
-        self._drives: dict[str, Callable] = {}
+        self._drives: dict[str, tuple[Any, Params]] = {}
         self._batch = inference_batch(len(self.windows.rows))
         self._mesh = data_mesh(self._batch)
+        self._judge = _compiled_judge(protocol.judge, self._mesh)
 
     def describe(self) -> dict[str, Any]:
         """An evaluation is official only if every episode has the official length and replanning rate."""
@@ -79,7 +79,7 @@ class Study:
         entries = (*self.protocol.baselines, *map(self.protocol.enter, drivers))
         for entry in entries:
             params = jax.device_put(entry.params, jax.NamedSharding(self._mesh, WHOLE))
-            self._drives[entry.name] = functools.partial(over_scenes(entry.drive, self._mesh), params)
+            self._drives[entry.name] = over_scenes(entry.drive, self._mesh), params
         # Compiling keeps one core busy, so programs compile side by side. The heavy ones are the last.
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             pending = {
@@ -107,17 +107,25 @@ class Study:
             "tags": " ".join(str(tag.name).lower() for tag in Tag(int(index.tags[place]))),
         }
 
-    def _drive(self, name: str, rows: Int[np.ndarray, "scene"]) -> Iterator[Outcome]:
-        judge = _compiled_judge(self.protocol.judge, self._mesh)
+    def _batches(self, rows: Int[np.ndarray, "scene"]) -> Iterator[Scene]:
         for batch in self.windows.in_order(rows, self._batch):
-            scenes = jax.device_put(batch, jax.NamedSharding(self._mesh, SPLIT))
-            yield judge(scenes, self._drives[name](scenes))
+            yield jax.device_put(batch, jax.NamedSharding(self._mesh, SPLIT))
+
+    def _drive(self, name: str, rows: Int[np.ndarray, "scene"]) -> Iterator[Outcome]:
+        drive, params = self._drives[name]
+        return (self._judge(scenes, drive(params, scenes)) for scenes in self._batches(rows))
+
+    def _fingerprint(self, entry: Entry) -> str:
+        """Covers the programs themselves, so that an edit to a planner or a scorer is never met by old scores."""
+        (drive, params), (scenes,) = self._drives[entry.name], self._batches(self.windows.rows[:1])
+        driving = drive.lower(params, scenes)
+        programs = driving.as_text(), self._judge.lower(scenes, driving.out_info).as_text()
+        inputs = entry.digest, self.windows.store.fingerprint, self.split, self.windows.rows.tolist()
+        return hashlib.sha256(repr((programs, inputs)).encode()).hexdigest()[:16]
 
     def _kept_or_measured(self, entry: Entry, folder: Path) -> Scores:
         rows, protocol = self.windows.rows, self.protocol
-        inputs = version("drivejax"), protocol.replan_every, self.windows.store.fingerprint, self.split, len(rows)
-        key = hashlib.sha256(repr((inputs, protocol.view, entry.name, entry.digest)).encode()).hexdigest()[:16]
-        file = folder / f"{protocol.name}-{key}.json"
+        file = folder / f"{protocol.name}-{self._fingerprint(entry)}.json"
         if not file.exists():
             batches = []
             with tqdm(desc=f"{protocol.name}, {entry.name}", total=len(rows), unit="scene", leave=False) as bar:

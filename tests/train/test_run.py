@@ -1,5 +1,6 @@
 import json
 
+import jax.numpy as jnp
 import pytest
 
 from common.errors import InputError
@@ -32,6 +33,16 @@ def test_a_run_learns_and_writes_its_results(config, tmp_path):
     params = run.load_run(tmp_path).params
     assert params["second"]["frozen"] == params["first"]["policy"] != params["second"]["policy"]
     assert run.train(config, tmp_path) == result
+
+
+def test_kept_scores_do_not_outlive_an_edit_to_the_planner(config, tmp_path, monkeypatch):
+    before = run.train(config, tmp_path)["stages"][1]
+    run.train(config, tmp_path)
+    assert len(list((tmp_path / "scores").iterdir())) == 2
+    monkeypatch.setattr(toy_method, "drive", lambda params, scene: jnp.zeros((16, 3)))
+    after = run.train(config, tmp_path)["stages"][1]
+    assert after["params_sha256"] == before["params_sha256"]
+    assert after["scores"]["reward"]["mean"] < before["scores"]["reward"]["mean"]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(config, tmp_path, monkeypatch):
