@@ -5,11 +5,11 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
-from flax import nnx, traverse_util
 
 from common import geometry
 from common.arrays import Array, Key, StaticInt
 from common.method import Params, Plan
+from common.nn.blueprint import Blueprint
 from common.scene import Observation
 from planr1_jax import inputs
 from planr1_jax.elements import choose_elements
@@ -27,16 +27,15 @@ class PlanR1:
     inputs: InputSettings
     precision: str = "float32"
 
-    def init(self, key: Key[Array, ""]) -> dict[str, Any]:
-        state = nnx.to_flat_state(nnx.state(Network(self.model, jnp.dtype(self.precision), nnx.Rngs(key))))
-        return traverse_util.unflatten_dict({tuple(map(str, path)): param[...] for path, param in state})
-
     @functools.cached_property
-    def _graph(self) -> nnx.GraphDef:
-        return nnx.graphdef(nnx.eval_shape(lambda: Network(self.model, jnp.dtype(self.precision), nnx.Rngs(0))))
+    def _blueprint(self) -> Blueprint[Network]:
+        return Blueprint(functools.partial(Network, self.model, jnp.dtype(self.precision)))
+
+    def init(self, key: Key[Array, ""]) -> dict[str, Any]:
+        return self._blueprint.init(key)
 
     def network(self, weights: dict[str, Any]) -> Network:
-        return nnx.merge(self._graph, nnx.restore_int_paths(weights))
+        return self._blueprint.bind(weights)
 
     def start(self, vocabulary: Vocabulary, observation: Observation, agents: int) -> Start:
         """The networks' inputs. Each history is moved rigidly so that it ends at its agent's true present pose."""

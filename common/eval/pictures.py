@@ -89,7 +89,7 @@ def _moving_styles() -> list[dict[str, Any]]:
     mark = {"symbol": "circle-open", "size": 26, "color": _RED, "line": {"width": 2}}
     failure = {"mode": "markers+text", "marker": mark, "textposition": "bottom center", "textfont": {"color": _RED}}
     return [
-        _style("red light", "#f5a3a3", 4),
+        _style("red light", "#f5a3a3", 4.0),
         *(_style(name, colour, fill="toself", fillcolor=colour) for name, colour in boxes.items()),
         _style("plan", "#00bcd4", 2.5),
         _style("failure", _RED) | failure,
