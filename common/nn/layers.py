@@ -11,21 +11,23 @@ from common.arrays import Array, Float, Key
 EPSILON = 1e-5
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def standardise(x: Float[Array, "*shape width"], centre: bool = True) -> Float[Array, "*shape width"]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def standardise(
+    x: Float[Array, "*shape width"], centre: bool = True, epsilon: float = EPSILON
+) -> Float[Array, "*shape width"]:
     """Layer normalisation without its scale and shift, with float32 statistics."""
-    return _standardise(x, centre)[0]
+    return _standardise(x, centre, epsilon)[0]
 
 
-def _standardise(x: Array, centre: bool) -> tuple[Array, tuple[Array, Array]]:
+def _standardise(x: Array, centre: bool, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
     wide = x.astype(jnp.float32)
     wide -= wide.mean(axis=-1, keepdims=True) if centre else 0
-    gain = jax.lax.rsqrt((wide * wide).mean(axis=-1, keepdims=True) + EPSILON)
+    gain = jax.lax.rsqrt((wide * wide).mean(axis=-1, keepdims=True) + epsilon)
     result = (wide * gain).astype(x.dtype)
     return result, (result, gain)
 
 
-def _standardise_backward(centre: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+def _standardise_backward(centre: bool, epsilon: float, saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
     """In closed form, which takes half the passes of the derived one."""
     result, gain, wide = (each.astype(jnp.float32) for each in (*saved, gradient))
     along = result * (wide * result).mean(axis=-1, keepdims=True)
@@ -60,21 +62,31 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) 
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, bias: bool = True) -> None:
         self.kernel = nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.bias: Array = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
-        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype)
+        if self.bias is not None:
+            flat += self.bias[...].astype(x.dtype)
         return flat.reshape(*x.shape[:-1], flat.shape[-1])
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
-        self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
+    def __init__(self, width: int, epsilon: float = EPSILON) -> None:
+        self.scale, self.bias, self.epsilon = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width)), epsilon
 
     def __call__(self, x: Float[Array, "*shape width"]) -> Float[Array, "*shape width"]:
-        return standardise(x) * self.scale[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        return standardise(x, True, self.epsilon) * self.scale[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, width: int, epsilon: float = EPSILON) -> None:
+        self.scale, self.epsilon = nnx.Param(jnp.ones(width)), epsilon
+
+    def __call__(self, x: Float[Array, "*shape width"]) -> Float[Array, "*shape width"]:
+        return standardise(x, False, self.epsilon) * self.scale[...].astype(x.dtype)
 
 
 class MLP(nnx.Module):

@@ -1,0 +1,41 @@
+"""Identical layers held as one module whose parameters have a leading layer axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from common.arrays import Array
+
+MOST_UNROLLED = 6
+
+
+def stack_layers[Layer: nnx.Module](make: Callable[[nnx.Rngs], Layer], count: int, rngs: nnx.Rngs) -> Layer:
+    return jax.vmap(lambda key: make(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
+
+
+def scan_layers[Layer: nnx.Module](
+    step: Callable[[Layer, Array, Any], tuple[Array, Any]], layers: Layer, x: Array, inputs: Any = None, *, remat: bool
+) -> tuple[Array, Any]:
+    """Runs `x, output = step(layer, x, input)` for each layer. `inputs` and the outputs are stacked by layer.
+
+    A shallow stack is unrolled: that is faster on a CPU, and lets the compiler drop work whose result is unused.
+    """
+    graph, weights = nnx.split(layers)
+    leaves, tree = jax.tree.flatten((weights, inputs))
+    unrolled = len(leaves[0]) <= MOST_UNROLLED
+
+    def run(x: Array, own: Any) -> tuple[Array, Any]:
+        own_weights, own_input = tree.unflatten(own)
+        return step(nnx.merge(graph, own_weights), x, own_input)
+
+    body = jax.checkpoint(run, prevent_cse=unrolled) if remat else run
+    if not unrolled:
+        return jax.lax.scan(body, x, leaves)
+    outputs = []
+    for own in zip(*map(jnp.unstack, leaves), strict=True):
+        x, output = body(x, own)
+        outputs.append(output)
+    return x, jax.tree.map(lambda *each: jnp.stack(each), *outputs)
