@@ -26,9 +26,8 @@ class Pinhole(NamedTuple):
 
 
 def apply(matrix: Float[Array, "... _ 3"], vector: Float[Array, "... 3"]) -> Float[Array, "... _"]:
-    """Matrices times vectors, written out so that it keeps full precision and fuses."""
-    x, y, z = (matrix[..., axis] * vector[..., axis, None] for axis in range(3))
-    return x + y + z
+    """Matrices times vectors, at full precision on every backend."""
+    return (matrix * vector[..., None, :]).sum(axis=-1)
 
 
 def project(

@@ -4,7 +4,6 @@ Each edge adds its signed height to everything on its right, in the rows that it
 of such crossings, not the padded size of the map.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -24,8 +23,59 @@ _NARROWEST = 0.01  # pixels
 class Edges(NamedTuple):
     """Closed rings. A weight is the opacity of what lies on the edge's left, less that on its right."""
 
-    segments: Float[Array, "edge 2 2"]
+    start: Float[Array, "2 edge"]
+    end: Float[Array, "2 edge"]
     weight: Float[Array, "edge"]
+    layer: Int[Array, "edge"]
+
+
+def outlines(shapes: Shapes, wanted: Bool[Array, "shape"], layer: int) -> Edges:
+    """The wanted polygons. They may run either way round, with their holes running the other way."""
+    start, end = jnp.moveaxis(shapes.segments, 0, -1)
+    owner = polygons.owners(shapes)
+    area = jnp.zeros(len(wanted) + 1).at[owner].add((start[0] - end[0]) * (start[1] + end[1]))
+    return Edges(start, end, (jnp.sign(area) * jnp.append(wanted, False))[owner], jnp.full(len(owner), layer))
+
+
+def join(*parts: Edges) -> Edges:
+    return jax.tree.map(lambda *fields: jnp.concatenate(fields, axis=-1), *parts)
+
+
+def spread(ends: Int[Array, "item"], slots: Int[Array, "slot"]) -> tuple[Int[Array, "slot"], Int[Array, "slot"]]:
+    """For items that take consecutive runs of slots up to `ends`: each slot's item, and how many slots it has left.
+
+    Slots past the last run have a negative number left.
+    """
+    item = jnp.minimum(jnp.searchsorted(ends, slots, side="right"), len(ends) - 1)
+    return item, ends[item] - 1 - slots
+
+
+def fill(
+    edges: Edges, layers: int, homographies: Float[Array, "image 3 3"], shape: tuple[int, int]
+) -> Float[Array, "image layer height width"]:
+    """The share of each pixel that each layer covers. A homography takes (x, y, 1) to (u, v, 1) times depth."""
+    (height, width), images, count = shape, len(homographies), len(edges.weight)
+    if not count:
+        return jnp.zeros((images, layers, *shape))
+    edges, homographies = jax.lax.optimization_barrier((edges, homographies))  # else XLA redoes them for each image
+    strokes, borders = jax.tree.map(jnp.ravel, jax.vmap(lambda each: _clip(edges, each, shape))(homographies))
+    rows = jnp.where(strokes.weight != 0, jnp.ceil(strokes.bottom) - jnp.floor(strokes.top), 0).astype(np.int32)
+    ends = jnp.maximum(rows, (borders.weight != 0) & (borders.top < borders.bottom)).cumsum()
+    chunk = _CROSSINGS_PER_ROW * images * height
+
+    def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        done, inside, on_border = carry
+        index, left = spread(ends, done + np.arange(chunk))
+        stroke, border = jax.tree.map(lambda field: field[index], (strokes, borders))
+        plane = index // count * layers + edges.layer[index % count]
+        row = jnp.minimum(stroke.top.astype(np.int32) + jnp.maximum(left, 0), height - 1)
+        inside = inside.at[plane * height + row].add(_right_of(stroke, row, left >= 0, width))
+        return done + chunk, inside, on_border.at[plane].add(_rows_of(border, left == 0, height))
+
+    planes = images * layers
+    start = jnp.int32(0), jnp.zeros((planes * height, width), np.int32), jnp.zeros((planes, height), np.int32)
+    _, inside, on_border = jax.lax.while_loop(lambda carry: carry[0] < ends[-1], turn, start)
+    return jnp.clip((inside + on_border.reshape(-1, 1)) / _ONE, 0.0, 1.0).reshape(images, layers, *shape)
 
 
 class _Strokes(NamedTuple):
@@ -38,55 +88,20 @@ class _Strokes(NamedTuple):
     weight: Array
 
 
-def outlines(shapes: Shapes, wanted: Bool[Array, "shape"]) -> Edges:
-    """The wanted polygons. They may run either way round, with their holes running the other way."""
-    segments = jnp.asarray(shapes.segments)
-    if not len(segments):
-        return Edges(segments, jnp.zeros(0))
-    owner = polygons.owners(shapes)
-    (ax, ay), (bx, by) = jnp.moveaxis(segments, 0, -1)
-    area = jax.ops.segment_sum((ax - bx) * (ay + by), owner, len(wanted), indices_are_sorted=True)
-    return Edges(segments, jnp.append(jnp.sign(area) * wanted, 0.0)[owner])
+class _Borders(NamedTuple):
+    """What edges that cross an image's left border add to whole rows. It stands for everything further left."""
+
+    top: Array
+    bottom: Array
+    weight: Array
 
 
-def join(*parts: Edges) -> Edges:
-    return jax.tree.map(lambda *fields: jnp.concatenate(fields), *parts)
-
-
-def spread(ends: Int[Array, "item"], slots: Int[Array, "slot"]) -> tuple[Int[Array, "slot"], Int[Array, "slot"]]:
-    """For items that take consecutive runs of slots up to `ends`: each slot's item, and how many slots it has left.
-
-    Slots past the last run have a negative number left.
-    """
-    item = jnp.minimum(jnp.searchsorted(ends, slots, side="right", method="scan_unrolled"), len(ends) - 1)
-    return item, ends[item] - 1 - slots
-
-
-def fill(
-    layers: Sequence[Edges], homographies: Float[Array, "image 3 3"], shape: tuple[int, int]
-) -> Float[Array, "image layer height width"]:
-    """The share of each pixel that each layer covers. A homography takes (x, y, 1) to (u, v, 1) times depth."""
+def _clip(edges: Edges, homography: Array, shape: tuple[int, int]) -> tuple[_Strokes, _Borders]:
+    """Edges are cut before the division by depth, so they may reach behind the camera."""
     height, width = shape
-    edges, sizes = join(*layers), [len(layer.weight) for layer in layers]
-    full = (len(homographies), len(layers), height, width)
-    if not sum(sizes):
-        return jnp.zeros(full)
-    strokes, border = jax.vmap(lambda homography: _clip(edges, homography, shape))(homographies)
-    parts = zip(*(jnp.split(field, np.cumsum(sizes)[:-1], axis=1) for field in border), strict=True)
-    left = jnp.stack([_rows_between(*part, height) for part in parts], axis=1)
-    plane = np.arange(len(homographies))[:, None] * len(layers) + np.repeat(np.arange(len(layers)), sizes)
-    chunk = _CROSSINGS_PER_ROW * len(homographies) * height
-    inside = _scan(jax.tree.map(jnp.ravel, strokes), plane.ravel() * height, (left.size, width), chunk)
-    return jnp.clip(inside.reshape(full) / _ONE + left[..., None], 0.0, 1.0)
-
-
-def _clip(edges: Edges, homography: Array, shape: tuple[int, int]) -> tuple[_Strokes, tuple[Array, Array, Array]]:
-    """Edges cut to the image, and what they add to its left border: a weight, from one v to another."""
-    height, width = shape
-    start, end = (
-        [row[0] * x + row[1] * y + row[2] for row in homography] for x, y in edges.segments.transpose(1, 2, 0)
-    )
-    weight = edges.weight * jnp.sign(pinhole.determinant(homography))
+    start, end = ([row[0] * x + row[1] * y + row[2] for row in homography] for x, y in (edges.start, edges.end))
+    handedness = jnp.sign(pinhole.determinant(homography))
+    weight = edges.weight * handedness
 
     def at(fraction: Array) -> list[Array]:
         return [a + fraction * (b - a) for a, b in zip(start, end, strict=True)]
@@ -101,48 +116,39 @@ def _clip(edges: Edges, homography: Array, shape: tuple[int, int]) -> tuple[_Str
         for u, v, w in (at(first), at(last))
     )
     down, seen = v1 > v0, (first < last) & (v0 != v1)
-    slope = (u1 - u0) / jnp.where(seen, v1 - v0, 1.0)
+    slope = (u1 - u0) / jnp.where(v0 == v1, 1.0, v1 - v0)
     signed = jnp.where(seen, jnp.where(down, -weight, weight), 0.0)
     strokes = _Strokes(jnp.minimum(v0, v1), jnp.maximum(v0, v1), jnp.where(down, u0, u1), slope, signed)
 
     entering = (start[0] < 0).astype(np.float32) - (end[0] < 0)
     _, v, w = at(start[0] / jnp.where(entering != 0, start[0] - end[0], 1.0))
-    top, bottom = _ground_on_border(homography, height)
+    top, bottom = _ground_on_border(handedness * jnp.cross(homography[:, 0], homography[:, 1]), height)
     level = jnp.clip(v / jnp.where(w == 0, 1e-9, w), top, bottom)
-    return strokes, (entering * weight, jnp.where(w >= 0, level, top), jnp.where(w >= 0, bottom, level))
+    return strokes, _Borders(jnp.where(w >= 0, level, top), jnp.where(w >= 0, bottom, level), entering * weight)
 
 
-def _ground_on_border(homography: Array, height: int) -> tuple[Array, Array]:
+def _ground_on_border(horizon: Float[Array, "3"], height: int) -> tuple[Array, Array]:
     """The range of v in which the image's left border shows the ground."""
-    _, b, c = jnp.cross(homography[:, 0], homography[:, 1]) * jnp.sign(pinhole.determinant(homography))
-    horizon = jnp.clip(-c / jnp.where(b == 0, 1e-20, b), 0, height)
-    return jnp.where(b >= 0, horizon, 0.0), jnp.where(b >= 0, height, horizon)
+    _, b, c = horizon
+    level = jnp.clip(-c / jnp.where(b == 0, 1e-20, b), 0, height)
+    return jnp.where(b >= 0, level, 0.0), jnp.where(b >= 0, height, level)
 
 
-def _rows_between(weight: Array, top: Array, bottom: Array, height: int) -> Float[Array, "image height"]:
-    rows = np.arange(height, dtype=np.float32)[:, None]
-    share = jnp.clip(bottom[:, None] - rows, 0.0, 1.0) - jnp.clip(top[:, None] - rows, 0.0, 1.0)
-    return (weight[:, None] * share).sum(axis=-1)
+def _rows_of(borders: _Borders, valid: Array, height: int) -> Int[Array, "crossing height"]:
+    top, bottom, weight = (field[:, None] for field in borders)
+    rows = jnp.arange(height, dtype=np.float32)
+    share = jnp.clip(bottom - rows, 0.0, 1.0) - jnp.clip(top - rows, 0.0, 1.0)
+    return jnp.round(_ONE * valid[:, None] * weight * share).astype(np.int32)
 
 
-def _scan(strokes: _Strokes, origin: np.ndarray, shape: tuple[int, int], chunk: int) -> Int[Array, "row width"]:
-    """Adds up strokes, `chunk` crossings at a time. Each stroke's image starts at the row `origin` of the result."""
-    count = jnp.where(strokes.weight != 0, jnp.ceil(strokes.bottom) - jnp.floor(strokes.top), 0).astype(np.int32)
-    ends, table = count.cumsum(), jnp.stack(strokes, axis=-1)
-
-    def turn(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        stroke, left = spread(ends, carry[0] + np.arange(chunk))
-        top, bottom, u, slope, weight = table[stroke].T
-        row = jnp.floor(top) + jnp.maximum(left, 0)
-        upper, lower = jnp.maximum(top, row), jnp.minimum(bottom, row + 1)
-        span = jnp.maximum(abs(slope) * (lower - upper), _NARROWEST)
-        first = u + slope * ((upper + lower) / 2 - top) - span / 2
-        amount = jnp.where(left >= 0, _ONE * weight * (lower - upper) / span, 0.0)
-        past = jnp.minimum(jnp.arange(1.0, shape[1] + 1) - first[:, None], span[:, None] + 1)
-        added = jnp.round(amount[:, None] * (_ramp(past) - _ramp(past - span[:, None]))).astype(np.int32)
-        return carry[0] + chunk, carry[1].at[jnp.asarray(origin)[stroke] + row.astype(np.int32)].add(added, mode="drop")
-
-    return jax.lax.while_loop(lambda carry: carry[0] < ends[-1], turn, (jnp.int32(0), jnp.zeros(shape, np.int32)))[1]
+def _right_of(strokes: _Strokes, row: Array, valid: Array, width: int) -> Int[Array, "crossing width"]:
+    """The weighted area of each pixel of a row that lies to the right of a stroke."""
+    upper, lower = jnp.maximum(strokes.top, row), jnp.minimum(strokes.bottom, row + 1)
+    span = jnp.maximum(abs(strokes.slope) * (lower - upper), _NARROWEST)
+    first = strokes.u + strokes.slope * ((upper + lower) / 2 - strokes.top) - span / 2
+    amount = jnp.where(valid, _ONE * strokes.weight * (lower - upper) / span, 0.0)
+    past = jnp.minimum(jnp.arange(1.0, width + 1) - first[:, None], span[:, None] + 1)
+    return jnp.round(amount[:, None] * (_ramp(past) - _ramp(past - span[:, None]))).astype(np.int32)
 
 
 def _ramp(x: Array) -> Array:

@@ -8,7 +8,7 @@ from common.arrays import Array, Bool, Float, Int, UInt8
 from common.errors import InputError
 from common.roadmap import RoadMap
 from common.scene import Observation
-from common.sim import pinhole, raster, render_boxes, render_ground, render_solids
+from common.sim import canvas, pinhole, raster, render_boxes, render_ground, render_solids
 
 
 def render(
@@ -23,7 +23,7 @@ def render(
     cameras = jax.vmap(pinhole.place, (0, 0, None))(intrinsics, camera_to_ego, poses[step])
     images = render_ground.draw(observation.map, poses[-1], cameras, shape)
     images = jax.vmap(render_boxes.draw, (0, None, 0))(images, render_solids.gather(observation, step), cameras)
-    return jnp.moveaxis(images + 0.5, 1, -1).astype(np.uint8)
+    return canvas.to_rgb(images)
 
 
 def drivable_grid(map: RoadMap, x: Float[np.ndarray, "x"], y: Float[np.ndarray, "y"]) -> Bool[Array, "x y"]:
@@ -32,7 +32,7 @@ def drivable_grid(map: RoadMap, x: Float[np.ndarray, "x"], y: Float[np.ndarray, 
         raise InputError("A drivable grid needs roadblock polygons, and the map has none. See cameras.with_layers.")
     (row_scale, row_shift), (column_scale, column_shift) = _to_cells("x", x), _to_cells("y", y)
     homography = np.array([[[0, column_scale, column_shift], [row_scale, 0, row_shift], [0, 0, 1]]], np.float32)
-    return raster.fill([render_ground.road(map)], homography, (len(x), len(y)))[0, 0] > 0.5
+    return raster.fill(render_ground.road(map), 1, homography, (len(x), len(y)))[0, 0] > 0.5
 
 
 def _to_cells(name: str, centres: np.ndarray) -> tuple[float, float]:
