@@ -96,7 +96,8 @@ def sense(rig: Rig, observation: Observation) -> Observation:
 
     hidden = observation.objects, observation.map, observation.lights, observation.route.blocks
     objects, road_map, lights, blocks = jax.tree.map(emptied, hidden, is_leaf=lambda node: isinstance(node, Shapes))
-    return Observation(observation.ego, objects, road_map, lights, observation.route._replace(blocks=blocks), cameras)
+    route = observation.route._replace(blocks=blocks)
+    return observation._replace(objects=objects, map=road_map, lights=lights, route=route, cameras=cameras)
 
 
 def _drawn(rig: Rig, observation: Observation) -> Cameras:
