@@ -13,7 +13,7 @@ from flax import nnx
 from common.arrays import Array, Float
 from common.errors import require
 from common.nn.dot_attention import attend, attend_after_prefix, attend_masked
-from common.nn.layers import Linear, RMSNorm
+from common.nn.layers import Projection, RMSNorm
 from common.nn.stack import scan_layers, stack_layers
 
 
@@ -58,7 +58,8 @@ class FeedForward(nnx.Module):
 
     def __init__(self, width: int, hidden: int, epsilon: float, rngs: nnx.Rngs) -> None:
         self.norm = RMSNorm(width, epsilon)
-        self.gate_up, self.down = Linear(width, 2 * hidden, rngs, bias=False), Linear(hidden, width, rngs, bias=False)
+        self.gate_up = Projection(width, 2 * hidden, rngs, bias=False)
+        self.down = Projection(hidden, width, rngs, bias=False)
 
     def __call__(self, x: Float[Array, "row width"]) -> Float[Array, "row width"]:
         gate, up = jnp.split(self.gate_up(self.norm(x)), 2, axis=-1)
@@ -69,8 +70,8 @@ class _Layer(nnx.Module):
     def __init__(self, settings: DecoderSettings, rngs: nnx.Rngs) -> None:
         self.settings, width = settings, settings.width
         self.norm = RMSNorm(width, settings.epsilon)
-        self.qkv = Linear(width, width + 2 * settings.kv_heads * settings.depth, rngs, bias=settings.qkv_bias)
-        self.out = Linear(width, width, rngs, bias=False)
+        self.qkv = Projection(width, width + 2 * settings.kv_heads * settings.depth, rngs, bias=settings.qkv_bias)
+        self.out = Projection(width, width, rngs, bias=False)
         self.ffn = FeedForward(width, settings.ffn_width, settings.epsilon, rngs)
         if settings.expert_width:
             self.expert = FeedForward(width, settings.expert_width, settings.epsilon, rngs)
@@ -128,7 +129,8 @@ class Decoder(nnx.Module):
         positions = range(start, start + x.shape[1])
 
         def step(layer: _Layer, x: Array, prefix: tuple[Array, Array]) -> tuple[Array, None]:
-            x, _, _ = layer.mix(x, positions, lambda *own: attend_after_prefix(*own, *prefix))
+            attention = functools.partial(attend_after_prefix, prefix_keys=prefix[0], prefix_values=prefix[1])
+            x = layer.mix(x, positions, attention)[0]
             return layer.feed(x, expert=expert), None
 
         rows, _ = scan_layers(step, self.layers, x.reshape(-1, x.shape[-1]), tuple(cache), remat=self.settings.remat)
@@ -143,7 +145,7 @@ class Decoder(nnx.Module):
         visible[start:] = True
 
         def step(layer: _Layer, x: Array, _: None) -> tuple[Array, None]:
-            x, *_kept = layer.mix(x, range(length), functools.partial(attend_masked, visible=visible))
+            x = layer.mix(x, range(length), functools.partial(attend_masked, visible=visible))[0]
             return jnp.concatenate([layer.feed(x[:start], expert=False), layer.feed(x[start:], expert=expert)]), None
 
         x, _ = scan_layers(step, self.layers, jnp.concatenate([prefix, block]), remat=self.settings.remat)

@@ -18,15 +18,21 @@ def attend(
     causal: bool,
 ) -> Float[Array, "batch token head depth"]:
     """Self-attention within each sequence, by cuDNN's fused kernel where that applies."""
-    if _can_fuse(query):
-        return jax.nn.dot_product_attention(query, keys, values, is_causal=causal, implementation="cudnn")
-    return attend_masked(query, keys, values, jnp.tri(query.shape[1], dtype=bool) if causal else None)
+    batch, tokens = query.shape[:2]
+    if not _can_fuse(query):
+        return attend_masked(query, keys, values, jnp.tri(tokens, dtype=bool) if causal else None)
+    odd = tokens % 2  # JAX refuses to differentiate the kernel at odd lengths, so a hidden token is appended
+    query, keys, values = (jnp.pad(each, ((0, 0), (0, odd), (0, 0), (0, 0))) for each in (query, keys, values))
+    lengths = jnp.full(batch, tokens, jnp.int32) if odd and not causal else None
+    return jax.nn.dot_product_attention(
+        query, keys, values, is_causal=causal, key_value_seq_lengths=lengths, implementation="cudnn"
+    )[:, :tokens]
 
 
 def _can_fuse(query: Array) -> bool:
     """cuDNN needs half precision, a head depth that is a multiple of 8 up to 128, and Ampere or later."""
     device, depth = jax.local_devices()[0], query.shape[-1]
-    recent = device.client.platform_version.count("cuda") > 0 and float(device.compute_capability) >= 8
+    recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
     return recent and query.dtype in (jnp.bfloat16, jnp.float16) and depth % 8 == 0 and depth <= 128
 
 
@@ -57,11 +63,14 @@ def attend_after_prefix(
     blocks, tokens, kv_heads, depth = keys.shape
     query = rearrange(query * depth**-0.5, "b t (k g) d -> k b (g t) d", k=kv_heads)
     keys, values = (rearrange(each, "b t k d -> k b t d") for each in (keys, values))
-    own = batched_product(query, keys, True).astype(jnp.float32)
-    shared = batched_product(query.reshape(kv_heads, -1, depth), prefix_keys.swapaxes(0, 1), True)
-    shared = shared.reshape(*query.shape[:-1], -1).astype(jnp.float32)
-    shares = jax.nn.softmax(jnp.concatenate([shared, own], axis=-1)).astype(values.dtype)
-    shared, own = jnp.split(shares, [len(prefix_keys)], axis=-1)
-    message = batched_product(shared.reshape(kv_heads, -1, len(prefix_keys)), prefix_values.swapaxes(0, 1), False)
-    message = message.reshape(query.shape) + batched_product(own, values, False)
-    return rearrange(message, "k b (g t) d -> b t (k g) d", b=blocks, t=tokens)
+    # With the prefix's tokens last, the backward pass transposes queries and messages, not the wider scores.
+    prefix_keys, prefix_values = (rearrange(each, "p k d -> k d p") for each in (prefix_keys, prefix_values))
+    own = batched_product(query, keys, True).astype(jnp.float32).reshape(kv_heads, -1, tokens)
+    shared = batched_product(query.reshape(kv_heads, -1, depth), prefix_keys, False).astype(jnp.float32)
+    peak = jax.lax.stop_gradient(jnp.maximum(own.max(axis=-1), shared.max(axis=-1)))[..., None]
+    own, shared = jnp.exp(own - peak), jnp.exp(shared - peak)  # one softmax over both, normalised at the end
+    gain = 1 / (own.sum(axis=-1) + shared.sum(axis=-1))[..., None]
+    message = batched_product(shared.astype(values.dtype), prefix_values, True)
+    own = own.astype(values.dtype).reshape(kv_heads, blocks, -1, tokens)
+    message = (message + batched_product(own, values, False).reshape(message.shape)) * gain
+    return rearrange(message.astype(values.dtype), "k (b g t) d -> b t (k g) d", b=blocks, t=tokens)

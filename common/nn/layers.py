@@ -1,6 +1,8 @@
 """Small layers. Parameters are float32; a layer computes in the precision of its input."""
 
 import functools
+import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +54,18 @@ def _product_backward(transposed: bool, saved: tuple[Array, Array], gradient: Ar
 batched_product.defvjp(lambda a, b, transposed: (batched_product(a, b, transposed), (a, b)), _product_backward)
 
 
+@jax.custom_jvp
+def _project(x: Float[Array, "row inputs"], kernel: Float[Array, "inputs outputs"]) -> Float[Array, "row outputs"]:
+    return x @ kernel
+
+
+# Under `vmap` the kernel's gradient comes out transposed. Folded into the product, that rules out the fast CPU kernel.
+_project.defjvps(
+    lambda change, _, x, kernel: change @ kernel,
+    lambda change, _, x, kernel: jnp.inner(x, jax.lax.optimization_barrier(change.T)),
+)
+
+
 def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) -> Float[Array, "*shape"]:
     """Does nothing without a key. Each 32-bit draw serves two entries, since drawing is most of the cost."""
     if key is None or rate == 0:
@@ -62,15 +76,23 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) 
 
 
 class Linear(nnx.Module):
+    _product: Callable[[Array, Array], Array] = staticmethod(operator.matmul)
+
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, bias: bool = True) -> None:
         self.kernel = nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
         self.bias: Array = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
-        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype)
+        flat = self._product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
         if self.bias is not None:
             flat += self.bias[...].astype(x.dtype)
         return flat.reshape(*x.shape[:-1], flat.shape[-1])
+
+
+class Projection(Linear):
+    """A linear layer whose kernel's gradient, under `vmap` on a CPU, takes about half the time."""
+
+    _product = staticmethod(_project)
 
 
 class LayerNorm(nnx.Module):

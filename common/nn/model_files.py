@@ -66,7 +66,7 @@ class ModelFiles:
         return {field: value for field, value in self.json("config.json").items() if value is not None}
 
     def size(self, field: str, default: int | None = None) -> int:
-        value = self.config.get(field, default)
+        value: Any = self.config.get(field, default)
         self.require(type(value) is int and value > 0, field, value, "a positive integer")
         return value
 

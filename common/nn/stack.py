@@ -28,7 +28,7 @@ def scan_layers[Layer: nnx.Module](
     unrolled = len(leaves[0]) <= MOST_UNROLLED
 
     def run(x: Array, own: Any) -> tuple[Array, Any]:
-        own_weights, own_input = tree.unflatten(own)
+        own_weights, own_input = jax.tree.unflatten(tree, own)
         return step(nnx.merge(graph, own_weights), x, own_input)
 
     body = jax.checkpoint(run, prevent_cse=unrolled) if remat else run

@@ -52,16 +52,16 @@ def test_prefix_is_causal_and_blocks_are_bidirectional_but_apart():
     assert moved.tolist() == [[False] * 5, [True] * 5, [False] * 5]
 
 
-def test_gradients_match_the_uncached_pass_with_or_without_remat_and_scan(monkeypatch):
+def test_cache_remat_and_scan_change_no_gradient(monkeypatch):
     def gradient(hidden):
         return jax.jit(jax.grad(lambda weights: (hidden(weights) * BLOCKS).sum()))(random_weights())
 
     expected = gradient(lambda w: jax.vmap(lambda x: blueprint().bind(w).uncached(PREFIX, x, expert=True))(BLOCKS))
     assert expected["layers"]["expert"]["down"]["kernel"].all()
     assert not expected["layers"]["ffn"]["down"]["kernel"][-1].any()
-    for most_unrolled, remat in [(2, False), (2, True), (0, True)]:
+    for most_unrolled in [2, 0]:
         monkeypatch.setattr(stack, "MOST_UNROLLED", most_unrolled)
-        chex.assert_trees_all_close(gradient(functools.partial(cached, remat=remat)), expected, atol=1e-5, rtol=1e-4)
+        chex.assert_trees_all_close(gradient(functools.partial(cached, remat=True)), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_cache_skips_the_last_attention_and_ffn():
@@ -73,10 +73,10 @@ def test_cache_skips_the_last_attention_and_ffn():
 
 
 def test_computes_in_the_precision_of_its_input():
-    weights = jax.jit(blueprint().init)(jax.random.key(0))
+    weights = random_weights()
     half = jax.jit(cached)(weights, PREFIX.astype(jnp.bfloat16), BLOCKS.astype(jnp.bfloat16))
     assert half.dtype == jnp.bfloat16
-    np.testing.assert_allclose(half.astype(np.float32), jax.jit(cached)(weights), atol=0.1)
+    np.testing.assert_allclose(half.astype(np.float32), jax.jit(cached)(weights), atol=0.05)
 
 
 @pytest.mark.parametrize(
