@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import optax
 
-from common.arrays import Array, Bool, Float, Int, Key, StaticInt
+from common.arrays import Array, Bool, Float, Int, Key, StaticInt, UInt8
 from common.scene import Observation, Scene, View
 
 Params = dict[str, Any]  # nested dicts of arrays, by part: networks, frozen copies of them, and fitted assets
@@ -44,6 +44,8 @@ class Replay(NamedTuple):
     stride: StaticInt  # steps of 0.1 s between two of its steps
     failures: dict[str, Int[Array, ""]]  # the step at which each rule first fails, or -1
     plans: Float[Array, "step point 3"] | None = None  # the plan in force at each step
+    notes: dict[str, Float[Array, "_ _ 2"]] | None = None  # more lines to draw, by name; a line may be one point
+    images: UInt8[Array, "frame camera height width 3"] | None = None  # what the planner saw
 
 
 class Outcome(NamedTuple):
@@ -60,13 +62,18 @@ class Focus(NamedTuple):
     share: float
 
 
+@runtime_checkable
+class Work(Protocol):
+    def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Any:
+        """Runs without gradients: it makes targets, or samples and rewards a group of rollouts."""
+
+    def loss(self, params: Params, prepared: Any, key: Key[Array, ""]) -> Terms:
+        """Terms that the stage's `weights` name are minimised, and the others only logged."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """One phase of training.
-
-    `prepare(params, scene, key)` runs without gradients: it makes targets, or samples and rewards a group of rollouts.
-    `loss(params, prepared, key)` returns terms. Those named in `weights` are minimised, and the others only logged.
-    """
+    """One phase of training. `prepare` and `loss` are as in `Work`."""
 
     name: str
     view: View
@@ -81,6 +88,7 @@ class Stage:
     references: Mapping[str, str] = dataclasses.field(default_factory=dict)  # frozen part -> the part it copies
     assets: Mapping[str, Callable[[Iterator[Scene]], Any]] = dataclasses.field(default_factory=dict)  # fitted first
     focus: Focus | None = None
+    updates: int = 1  # of the weights, on each prepared batch
 
 
 @dataclasses.dataclass(frozen=True)

@@ -125,7 +125,7 @@ class Extent(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """The past up to the present, which is the last step. A camera planner gets no objects, map or lights."""
+    """The past up to the present, which is the last step. `common.sim.cameras.sense` reduces it to a camera's view."""
 
     ego: Ego
     objects: Tracks
@@ -133,6 +133,7 @@ class Observation(NamedTuple):
     lights: Int[Array, "lane"]
     route: Route
     cameras: Cameras | None = None
+    clock: Int[Array, ""] | int = 0  # steps since the episode began
 
     def recentred(self) -> "Observation":
         """The same observation in the frame of the ego's last pose."""

@@ -21,7 +21,6 @@ _BATCH = flags.DEFINE_integer("batch", 1, "Scenes in each call.", lower_bound=1)
 _SECONDS = flags.DEFINE_float("seconds", 5.0, "How long to time each workload, after its warm-up.", lower_bound=0)
 _PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of the networks.")
 
-# Each gives a function, its arguments for each call, and the items that a call counts for.
 WORKLOADS = {
     "planr1_pretrain": "planr1:pretrain",
     "planr1_grpo": "planr1:grpo",
@@ -29,7 +28,9 @@ WORKLOADS = {
     "pdms": "pdms:workload",
     "closed_loop": "closed_loop:workload",
     "closed_loop_planr1": "planr1:episode",
+    "reflect_train": "reflect:train",
 }
+_WITHOUT_NETWORK = "pdms", "closed_loop"
 _WARM_UP = 2  # calls: one compiles, and one still finds new memory
 _COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
 
@@ -40,7 +41,7 @@ def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str,
     import jax
 
     make = pkgutil.resolve_name(f"experiments.benchmarks.{WORKLOADS[name]}")
-    function, arguments, items = make(batch, precision) if "planr1" in name else make(batch)
+    function, arguments, items, flops = make(batch) if name in _WITHOUT_NETWORK else make(batch, precision)
     times: list[float] = []
     while len(times) <= _WARM_UP or sum(times[_WARM_UP:]) < seconds:
         given = jax.block_until_ready(arguments(len(times)))
@@ -51,19 +52,20 @@ def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str,
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", host_bytes)
     figures = round(items / median, 3), round(1e3 * median, 3), round(max(times[0] - median, 0), 2), peak >> 20
-    return f"{jax.device_count()} x {device.device_kind}", dict(zip(_COLUMNS, figures, strict=True))
+    arithmetic = {"model_tflops": round(flops / median / 1e12, 4)} if flops else {}
+    return f"{jax.device_count()} x {device.device_kind}", dict(zip(_COLUMNS, figures, strict=True)) | arithmetic
 
 
 def main() -> None:
     for name in cli.words:
         require(name in WORKLOADS, "The benchmark's name", name, f"one of {', '.join(WORKLOADS)}")
-    print(f"{'':20}" + "".join(f"{column:>12}" for column in _COLUMNS))
+    print(f"{'':20}" + "".join(f"{column:>13}" for column in (*_COLUMNS, "model_tflops")))
     results = {}
     for name in cli.words or WORKLOADS:
         # A process for each, so that its peak memory is its own.
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
             device, results[name] = pool.submit(measure, name, _BATCH.value, _SECONDS.value, _PRECISION.value).result()
-        print(f"{name:20}" + "".join(f"{figure:>12,}" for figure in results[name].values()), flush=True)
+        print(f"{name:20}" + "".join(f"{figure:>13,}" for figure in results[name].values()), flush=True)
     print(json.dumps({"device": device, "results": results}))
 
 

@@ -1,6 +1,7 @@
 """Scores a run's stages, or a rule-based planner, by an official protocol. The defaults are the official settings.
 
-python -m experiments.evaluate --workdir=DIR | --planner=log|idm|pdm_closed  [--protocol=nr_cls|r_cls|pdms]
+python -m experiments.evaluate --workdir=DIR | --planner=log|constant_velocity|idm|pdm_closed
+    [--protocol=nr_cls|r_cls|pdms]
 """
 
 from pathlib import Path
@@ -11,7 +12,7 @@ from common.errors import InputError, require
 from experiments import cli
 
 _WORKDIR = flags.DEFINE_string("workdir", "", "A run to score.")
-_PLANNER = flags.DEFINE_string("planner", "", "A rule-based planner to score instead: log, idm or pdm_closed.")
+_PLANNER = flags.DEFINE_string("planner", "", "A rule-based planner to score instead, such as log or pdm_closed.")
 _PROTOCOL = flags.DEFINE_list("protocol", "nr_cls,r_cls", "One or more of nr_cls, r_cls and pdms.")
 _STAGE = flags.DEFINE_list("stage", None, "The stages to score. By default all that have finished.")
 _REFINE = flags.DEFINE_bool("refine", False, "Adds Plan-R1's rule-based post-processing to a run's planner.")

@@ -10,9 +10,10 @@ from ml_collections import ConfigDict
 from common import plugins
 from common.arrays import Array
 from common.errors import require
-from common.method import Focus, Method, Params, Stage
+from common.method import Focus, Method, Params
 from common.rl.advantages import ESTIMATORS
 from common.scene import View
+from common.train.config import require_at_least
 from common.train.optimiser import Schedule
 from planr1_jax import published
 from planr1_jax.assess import Assessor, judge
@@ -39,7 +40,7 @@ def build(config: ConfigDict) -> Method:
         crossings=(32, 256) if config.inputs.crossings else (0, 0),
         **config.crop,
     )
-    shared = {
+    shared: dict[str, Any] = {
         "view": view,
         "trainable": ("policy",),
         "assets": {
@@ -51,10 +52,9 @@ def build(config: ConfigDict) -> Method:
     pretraining = Pretraining(planner, schedule.pop("label_smoothing"))
     tuning = FineTuning(planner, RLSettings(**config.rl), RewardSettings(**config.reward))
     stages = (
-        _stage("pretrain", Schedule(**schedule), pretraining, weights={"cross_entropy": 1.0}, **shared),
-        _stage(
+        Schedule(**schedule).stage("pretrain", pretraining, weights={"cross_entropy": 1.0}, **shared),
+        Schedule(**config.finetune).stage(
             "finetune",
-            Schedule(**config.finetune),
             tuning,
             weights={"policy": 1.0, "kl": config.rl.kl},
             references={"world": "policy"},
@@ -74,22 +74,12 @@ def build(config: ConfigDict) -> Method:
     return Method(init, stages, planner, view, assessor.greedy, judge, baselines)
 
 
-def _stage(name: str, schedule: Schedule, work: Pretraining | FineTuning, **fields: Any) -> Stage:
-    schedule.check(name)
-    fields |= {"steps": schedule.steps, "epochs": schedule.epochs, "batch_size": schedule.batch_size}
-    return Stage(name, optimiser=schedule.optimiser, prepare=work.prepare, loss=work.loss, **fields)
-
-
 def _check(config: ConfigDict) -> None:
     least = {"model.tokens": 2, "inputs.lane_points": 2, "rl.group": 2, "vocabulary_scenes": 1, "reward.substeps": 1}
     least |= {f"model.{name}": 1 for name in ("width", "heads", "blocks", "ffn_width", "edge_width", "window")}
     least |= {f"inputs.{name}": 1 for name in ("agents", "plan_agents", "lanes", "links_per_lane")}
     least |= {"crop.radius": 20, "rl.screened": 1}
-    for section in ("model", "inputs", "reward", "rl", "crop"):
-        numbers = (name for name, value in config[section].items() if isinstance(value, int | float))
-        least = {f"{section}.{name}": 0 for name in numbers} | least
-    for field, bound in least.items():
-        require(config[field] >= bound, field, config[field], f"{bound} or more")
+    require_at_least(config, ("model", "inputs", "reward", "rl", "crop"), least)
     for field in ("model.dropout", "pretrain.label_smoothing", "inputs.route_focus", "rl.hard_share"):
         require(0 <= config[field] < 1, field, config[field], "at least 0 and under 1")
     choices = {"rl.estimator": tuple(ESTIMATORS), "rl.normalise": ("constant", "std"), "rl.traffic": ("model", "log")}

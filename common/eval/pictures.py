@@ -1,13 +1,18 @@
 """Plotly figures: learning curves, and bird's-eye replays with a time slider."""
 
+import base64
+import io
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from einops import rearrange
+from PIL import Image
 
 from common import geometry
-from common.arrays import Float
+from common.arrays import Float, UInt8
 from common.method import Replay
 from common.roadmap import Shapes
 from common.scene import DT, Kind, Light, Scene
@@ -17,6 +22,7 @@ Figure = dict[str, Any]
 _SECONDS_PER_FRAME = 0.3  # at least; the moments of failure are frames too
 _MARGIN = 25.0  # metres shown around the ego's path
 _RED = "#d62728"
+_NOTES = ("#e6550d", "#e377c2", "#17becf", "#8c564b", "#bcbd22")
 _BOXES = {
     "vehicle": ((Kind.VEHICLE,), "#9aa5b1"),
     "pedestrian or cyclist": ((Kind.PEDESTRIAN, Kind.BICYCLE), "#9467bd"),
@@ -62,7 +68,20 @@ def _still(scene: Scene, replay: Replay) -> list[dict[str, Any]]:
         _path(_segments(scene.map.road_edges)) | _style("road edge", "#555"),
         _path(logged[None]) | _style("logged driver", "#2ca02c", 1.5, dash="dot"),
         _path(replay.centre[:1, replay.valid[0], :2]) | _style("driven", "#1f77b4", 1.5),
+        *(
+            _path(lines) | _style(name, colour, mode="lines+markers", marker={"size": 5}, zorder=1)
+            for (name, lines), colour in zip((replay.notes or {}).items(), itertools.cycle(_NOTES))
+        ),
     ]
+
+
+def views(images: UInt8[np.ndarray, "frame camera height width 3"]) -> str:
+    """A picture's address: cameras side by side, and frames one above the other."""
+    file = io.BytesIO()
+    Image.fromarray(
+        rearrange(np.pad(images, [(0, 0)] * 2 + [(0, 1)] * 2 + [(0, 0)]), "t n h w c -> (t h) (n w) c")
+    ).save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _moving(scene: Scene, replay: Replay, step: int, shown: np.ndarray) -> list[dict[str, Any]]:

@@ -16,15 +16,15 @@ from common.errors import require
 from common.method import Method, Outcome, Params, Plan, Planner, Replay
 from common.scene import DT, Kind, Scene, Tracks, View
 from common.score import nuplan, pdms
-from common.sim import closed_loop, idm_planner, pdm_closed, replay
+from common.sim import cameras, closed_loop, idm_planner, pdm_closed, replay
 
 PLANNERS: dict[str, Callable[[], Planner]] = {
     "log": replay.Replay,
+    "constant_velocity": replay.ConstantVelocity,
     "idm": idm_planner.IDMPlanner,
     "pdm_closed": pdm_closed.PDMClosed,
 }
 OFFICIAL = ("nr_cls", "r_cls", "pdms")
-_PDMS_SCORES = ("no_at_fault_collisions", "drivable_area_compliance", "time_to_collision", "comfort", "ego_progress")
 _PLAN_POINTS = 17  # drawn of each plan
 
 
@@ -91,7 +91,7 @@ def official(
 
 def _for_planners(view: View) -> View:
     """Adds the map layers that planners read and the scorers do not."""
-    return dataclasses.replace(view, road_edges=(128, 1024), crossings=(64, 512))
+    return cameras.with_layers(dataclasses.replace(view, road_edges=(128, 1024), crossings=(64, 512)))
 
 
 def of_run(settings: ConfigDict, method: Method) -> list[Protocol]:
@@ -131,13 +131,19 @@ def _propose(planner: Planner, params: Params, scene: Scene) -> Plan:
 
 
 def _judge_proposal(scene: Scene, proposal: Plan) -> Outcome:
-    judged, steps = jax.tree.map(lambda each: each[0], pdm_closed.score(scene, proposal.poses[None])), pdms.STEPS + 1
+    judged = jax.tree.map(lambda each: each[0], pdm_closed.score(scene, proposal.poses[None]))
     judged["complete"] &= proposal.complete
+    plans = jnp.broadcast_to(proposal.poses, (pdms.STEPS + 1, *proposal.poses.shape))
+    scores = {name: judged[name] for name in ("score", *pdms.SUB_SCORES, "invalid", "complete")}
+    return Outcome(scores, proposal_replay(scene, judged)._replace(plans=plans))
+
+
+def proposal_replay(scene: Scene, judged: dict[str, Array]) -> Replay:
+    """The simulated drive of one proposal, from what `pdms.score` says of it."""
+    steps = pdms.STEPS + 1
     objects = scene.objects.during(slice(scene.present, scene.present + steps))
     failures = {rule: judged[f"{rule}_step"] for rule in ("collision", "off_road", "ttc")}
-    plans = jnp.broadcast_to(proposal.poses, (steps, *proposal.poses.shape))
-    shown = _replay(scene, judged["states"][:, :3], objects, jnp.ones(steps, bool), failures, plans)
-    return Outcome({name: judged[name] for name in ("score", *_PDMS_SCORES, "invalid", "complete")}, shown)
+    return _replay(scene, judged["states"][:, :3], objects, jnp.ones(steps, bool), failures, None)
 
 
 def _replay(

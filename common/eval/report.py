@@ -52,4 +52,6 @@ def _gallery(study: Study, names: Sequence[str]) -> Iterator[dict[str, Any]]:
     for number, (place, reason) in enumerate(reasons.items()):
         panels = {f"{name}: {s[place]:.3f}": d[number] for name, s, d in zip(names, scores, drives, strict=True)}
         figure = pictures.replays(study.windows[study.windows.rows[place]], panels)
-        yield {"reason": reason, "figure": figure, **study.label(place)}
+        images = drives[-1][number].images
+        seen = None if images is None else pictures.views(images)
+        yield {"reason": reason, "figure": figure, "views": seen, **study.label(place)}

@@ -31,6 +31,11 @@ def stepwise_advantages(rewards: Steps, alive: Bool[Array, "group time"], scale:
     return alive * (returns - returns.mean(axis=0)) / (scale or _spread(jnp.where(alive, rewards, 0.0).var()))
 
 
+def centred_advantages(rewards: Float[Array, "group"], counted: Bool[Array, "group"]) -> Float[Array, "group"]:
+    """For one reward a rollout: its excess over the mean of those that count, with no division by their spread."""
+    return jnp.where(counted, rewards - rewards.sum(where=counted) / jnp.maximum(counted.sum(), 1), 0.0)
+
+
 def _spread(variance: Float[Array, ""]) -> Float[Array, ""]:
     return jnp.sqrt(jnp.maximum(variance, 1e-4)) + 1e-4
 

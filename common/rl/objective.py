@@ -15,6 +15,20 @@ def policy_loss(log_prob: Float[Array, "*shape"], advantage: Float[Array, "*shap
     return -jnp.exp(log_prob - jax.lax.stop_gradient(log_prob)) * advantage
 
 
+def clipped_policy_loss(
+    ratio: Float[Array, "*shape"], advantage: Float[Array, "*shape"], clip: float
+) -> Float[Array, "*shape"]:
+    """PPO's surrogate, which stops rewarding a change once the importance ratio is `clip` away from 1."""
+    return -jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage)
+
+
+def categorical_kl(
+    log_prob: Float[Array, "*shape choice"], reference: Float[Array, "*shape choice"]
+) -> Float[Array, "*shape"]:
+    """KL(policy, reference), exactly, from finite log-probabilities."""
+    return (jnp.exp(log_prob) * (log_prob - reference)).sum(axis=-1)
+
+
 def sampled_kl(log_prob: Float[Array, "*shape"], reference: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """A non-negative, unbiased estimate of KL(policy, reference) from actions that the policy drew."""
     gap = reference - log_prob

@@ -16,6 +16,7 @@ from common.score.pdms_objects import KEYFRAME_STRIDE, NEVER
 from common.vehicle import tracker
 
 STEPS, OBJECT_STEPS = 40, 50
+SUB_SCORES = ("no_at_fault_collisions", "drivable_area_compliance", "time_to_collision", "comfort", "ego_progress")
 VIEW = View(
     future=OBJECT_STEPS,
     min_future=OBJECT_STEPS,

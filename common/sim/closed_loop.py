@@ -67,7 +67,7 @@ def _observe(scene: Scene, past: _Past, world: _World, step: Int[Array, ""]) -> 
     now = _Past(world.ego[None], jnp.ones(1, bool), Frame(*(field[None] for field in world.objects)))
     seen = jax.tree.map(lambda *parts: jnp.concatenate(parts), past, now)
     ego, lights = Ego(seen.ego, seen.ego_valid, scene.ego.body), scene.lights[:, scene.present + step]
-    return Observation(ego, _tracks(scene, seen.objects), scene.map, lights, scene.route).recentred()
+    return Observation(ego, _tracks(scene, seen.objects), scene.map, lights, scene.route, clock=step).recentred()
 
 
 def _timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:

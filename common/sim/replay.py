@@ -1,4 +1,4 @@
-"""Log replay: the planner that hands the tracker what the ego really did."""
+"""Planners that decide nothing: one hands the tracker what the ego really did, and one goes straight on."""
 
 import dataclasses
 from typing import NamedTuple
@@ -43,3 +43,17 @@ class Replay:
     def plan(self, params: Params, state: Script, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, Script]:
         poses = geometry.to_local(jnp.asarray(state.poses)[state.step + np.arange(self.horizon + 1)], state.ego)
         return Plan(poses[1:], StaticInt(1), start=poses[0]), state
+
+
+@dataclasses.dataclass(frozen=True)
+class ConstantVelocity:
+    """Keeps the present speed and heading."""
+
+    horizon: int = 80  # steps
+
+    def init_state(self) -> None:
+        return None
+
+    def plan(self, params: Params, state: None, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, None]:
+        distance = observation.ego.state[-1, State.VX] * DT * jnp.arange(1, self.horizon + 1)
+        return Plan(geometry.advance(jnp.zeros(3), distance), StaticInt(1)), state

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import runpy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def base_config(method: str) -> ConfigDict:
         "protocols": ("nr_cls", "r_cls"),  # the official scores that every stage also gets; "pdms" is another
         "episodes": 500,  # at most, for each of those
         "replan_hz": 10.0,  # in closed loop; 10 is official
-        "baselines": ("log",),  # planners to score beside the stages: "log", "idm", "pdm_closed"
+        "baselines": ("log",),  # planners to score beside the stages: "log", "constant_velocity", "idm", "pdm_closed"
     }
     config.checkpoints = 5  # in each stage, evenly spaced; the last two are kept
     return config
@@ -46,6 +46,13 @@ def build_method(config: ConfigDict) -> Method:
         require(config[field] > 0, field, config[field], "above 0")
     require(0 <= config.seed < 2**31, "seed", config.seed, "from 0 to 2147483647")
     return plugins.resolve(config.method, "method")(config)
+
+
+def require_at_least(config: ConfigDict, sections: Sequence[str], least: Mapping[str, int]) -> None:
+    """Refuses a negative number in these sections, and a field of `least` below its bound."""
+    fields = (f"{section}.{name}" for section in sections for name in config[section])
+    for field, bound in ({each: 0 for each in fields if isinstance(config[each], int | float)} | dict(least)).items():
+        require(config[field] >= bound, field, config[field], f"{bound} or more")
 
 
 def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> ConfigDict:
@@ -108,6 +115,9 @@ def _parse(field: str, text: str, default: Any) -> Any:
     except (ValueError, SyntaxError):
         value = None
     if isinstance(default, tuple):
+        if default and isinstance(default[0], int | float):
+            items = value if isinstance(value, tuple | list) else (value,)
+            return tuple(_parse(field, text if each is None else str(each), default[0]) for each in items)
         if re.fullmatch(r"[\w, ]*", text):
             return tuple(re.findall(r"\w+", text))
         require(isinstance(value, tuple | list), field, text, f"a tuple, like {default}")

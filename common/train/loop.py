@@ -35,7 +35,10 @@ def train_stage(
 ) -> Params:
     """Trains to the end of the stage, from its last checkpoint if it has one."""
     began, steps = time.perf_counter(), stage_length(stage, len(windows))
-    mesh, optimiser = data_mesh(stage.batch_size, f"{stage.name}.batch_size"), stage.optimiser(max(steps, 1))
+    mesh, optimiser = (
+        data_mesh(stage.batch_size, f"{stage.name}.batch_size"),
+        stage.optimiser(max(steps, 1) * stage.updates),
+    )
     stage_seed = zlib.crc32(f"{seed} {stage.name}".encode())
     shares = focused_shares(stage.focus, params, windows) if stage.focus and steps else None
     batches = windows.batches(stage.batch_size, stage_seed, shares)

@@ -1,11 +1,15 @@
 """A stage's length and optimiser."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import optax
 
 from common.errors import require
+from common.method import Stage, Work
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +33,25 @@ class Schedule:
         require(0 <= self.warmup < 1, f"{section}.warmup", self.warmup, "at least 0 and under 1")
         require(0 <= self.final <= 1, f"{section}.final", self.final, "from 0 to 1")
 
-    def optimiser(self, steps: int) -> optax.GradientTransformation:
+    def stage(self, name: str, work: Work, rates: Mapping[str, float] | None = None, **fields: Any) -> Stage:
+        """The stage that does `work` on this schedule. Its config section must have the same name."""
+        self.check(name)
+        fields |= {"steps": self.steps, "epochs": self.epochs, "batch_size": self.batch_size}
+        optimiser = functools.partial(self.optimiser, rates=rates)
+        return Stage(name, optimiser=optimiser, prepare=work.prepare, loss=work.loss, **fields)
+
+    def optimiser(self, steps: int, rates: Mapping[str, float] | None = None) -> optax.GradientTransformation:
+        """`rates` scales the learning rate of some parts of the parameters."""
         peak, warmup = self.learning_rate, int(self.warmup * steps)
         rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, self.final * peak)
         clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
         # On one long vector this compiles to a few kernels, rather than to several for each array.
         direction = optax.flatten(optax.chain(clip, optax.scale_by_adam()))
         decay = optax.add_decayed_weights(self.weight_decay, mask=_kernels)
-        return optax.chain(direction, decay, optax.scale_by_learning_rate(rate))
+        by_part = optax.stateless(
+            lambda parts, _: {name: optax.tree.scale((rates or {}).get(name, 1.0), parts[name]) for name in parts}
+        )
+        return optax.chain(direction, decay, by_part, optax.scale_by_learning_rate(rate))
 
 
 def _kernels(params: optax.Params) -> optax.Params:

@@ -1,7 +1,7 @@
 """The training step of every stage: one compiled program that prepares a batch, differentiates and updates."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -14,6 +14,8 @@ from common.arrays import Array, Int, Key
 from common.mesh import AXIS, SPLIT, WHOLE
 from common.method import Params, Stage, Terms
 from common.scene import Scene
+
+_Learning = tuple[Params, optax.OptState]
 
 
 class TrainState(NamedTuple):
@@ -35,21 +37,34 @@ def initial_state(stage: Stage, optimiser: optax.GradientTransformation, params:
     return jax.jit(make, out_shardings=NamedSharding(mesh, WHOLE))(jax.device_get(params))
 
 
-def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Scene, Array], tuple[Params, Terms]]:
-    """From parameters, a batch and a key to gradients and terms, which do not depend on the number of devices.
+def _scene_keys(key: Key[Array, ""], count: int) -> Key[Array, "scene 2"]:
+    """Each scene's keys come from its place in the whole batch, so they do not depend on the number of devices."""
+    places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
+    return jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)))(places)
 
-    Each scene's key comes from its place in the whole batch. Sums and counts cross devices apart, because the mean of
-    local means is wrong on padded batches.
+
+def preparation(stage: Stage, mesh: Mesh) -> Callable[[Params, Scene, Array], Any]:
+    """From parameters, a batch and a key to what the stage prepares. Each scene stays on its device."""
+
+    def local(params: Params, scenes: Scene, key: Key[Array, ""]) -> Any:
+        keys = _scene_keys(key, len(scenes.complete))[:, 0]
+        return jax.vmap(stage.prepare, in_axes=(None, 0, 0))(params, scenes, keys)
+
+    return jax.shard_map(local, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=SPLIT, check_vma=False)
+
+
+def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Any, Array], tuple[Params, Terms]]:
+    """From parameters, a prepared batch and a key to gradients and terms.
+
+    Sums and counts cross devices apart, because the mean of local means is wrong on padded batches.
     """
 
-    def local(params: Params, scenes: Scene, key: Key[Array, ""]) -> tuple[Params, Terms]:
-        count = len(scenes.complete)
-        places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
-        keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)))(places)
-        prepared = jax.vmap(stage.prepare, in_axes=(None, 0, 0))(params, scenes, keys[:, 0])
+    def local(params: Params, prepared: Any, key: Key[Array, ""]) -> tuple[Params, Terms]:
+        count = len(jax.tree.leaves(prepared)[0])
+        keys = _scene_keys(key, count)[:, 1]
 
         def share_of_loss(learnt: Params) -> tuple[Array, Terms]:
-            terms = jax.vmap(stage.loss, in_axes=(None, 0, 0))(params | learnt, prepared, keys[:, 1])
+            terms = jax.vmap(stage.loss, in_axes=(None, 0, 0))(params | learnt, prepared, keys)
             chex.assert_shape(jax.tree.leaves(terms), (count,), custom_message="A term is a scalar sum and count.")
             terms = jax.tree.map(lambda each: each.sum(dtype=jnp.float32), terms)
             totals = jax.lax.psum(jax.lax.stop_gradient(terms), AXIS)
@@ -67,14 +82,21 @@ def make_step(
     stage: Stage, optimiser: optax.GradientTransformation, mesh: Mesh
 ) -> Callable[[TrainState, Scene, Array], tuple[TrainState, Terms]]:
     """The key is the stage's own; the step number is folded into it."""
-    gradient = gradient_function(stage, mesh)
+    prepare, gradient = preparation(stage, mesh), gradient_function(stage, mesh)
 
     def step(state: TrainState, scenes: Scene, key: Key[Array, ""]) -> tuple[TrainState, Terms]:
-        gradients, terms = gradient(state.params, scenes, jax.random.fold_in(key, state.step))
-        learnt = trainable(stage, state.params)
-        updates, optimiser_state = optimiser.update(gradients, state.optimiser, learnt)
-        terms["gradient_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0]), jnp.ones(())
-        return TrainState(state.step + 1, state.params | optax.apply_updates(learnt, updates), optimiser_state), terms
+        key = jax.random.fold_in(key, state.step)
+        prepared = prepare(state.params, scenes, key)
+
+        def update(carry: _Learning, _: None) -> tuple[_Learning, Terms]:
+            gradients, terms = gradient(state.params | carry[0], prepared, key)
+            updates, optimiser_state = optimiser.update(gradients, carry[1], carry[0])
+            terms["gradient_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0]), jnp.ones(())
+            return (optax.apply_updates(carry[0], updates), optimiser_state), terms
+
+        start = trainable(stage, state.params), state.optimiser
+        (learnt, optimiser_state), terms = jax.lax.scan(update, start, length=stage.updates)
+        return TrainState(state.step + 1, state.params | learnt, optimiser_state), jax.tree.map(jnp.sum, terms)
 
     whole, split = NamedSharding(mesh, WHOLE), NamedSharding(mesh, SPLIT)
     return jax.jit(step, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)

@@ -18,7 +18,7 @@ from common.train.config import flatten, from_dict
 
 FORMAT_VERSION = 1
 _MANIFEST = "run.json"
-_FREE = ("eval.", "checkpoints", "data.cache_dir", "data.path")  # these may change without changing the training
+_FREE = ("eval.", "serving.", "checkpoints", "data.cache_dir", "data.path")  # these do not change the training
 
 
 def _identity(config: ConfigDict) -> dict[str, Any]:

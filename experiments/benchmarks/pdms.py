@@ -1,7 +1,5 @@
 """PDMS: 64 proposals a scene, among 55 objects and 126 polygons on a bending street, with the reference given."""
 
-from collections.abc import Callable
-
 import jax
 import numpy as np
 
@@ -11,6 +9,7 @@ from common.data.crop import MapCropper, pad
 from common.roadmap import Area, Block, Lanes, RoadMap, Shapes, shapes_of
 from common.scene import DT, Body, Ego, Kind, Light, Route, Scene, State, Tracks
 from common.score import pdms
+from experiments.benchmarks.workload import Workload
 
 PROPOSALS, OBJECTS = 64, 55
 _LANE, _SPACING, _JUNCTIONS = 3.5, 40.0, 6
@@ -102,8 +101,7 @@ def _proposals(rng: np.random.Generator, speed: np.ndarray) -> np.ndarray:
     return np.concatenate([position, heading[..., None]], axis=-1).astype(np.float32)
 
 
-def workload(batch: int) -> tuple[Callable, Callable[[int], tuple], int]:
-    """The compiled scorer, its arguments for each call number, and the proposals scored in a call."""
+def workload(batch: int) -> Workload:
     cases = [_case(np.random.default_rng(seed)) for seed in range(_SCENES)]
 
     def arguments(call: int) -> tuple:
@@ -112,4 +110,4 @@ def workload(batch: int) -> tuple[Callable, Callable[[int], tuple], int]:
         proposals = _proposals(np.random.default_rng(call), scenes.ego.state[:, 0, State.VX])
         return jax.device_put((scenes, proposals, references))
 
-    return jax.jit(jax.vmap(pdms.score)), arguments, batch * PROPOSALS
+    return Workload(jax.jit(jax.vmap(pdms.score)), arguments, batch * PROPOSALS)

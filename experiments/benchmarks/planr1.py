@@ -12,20 +12,17 @@ import numpy as np
 import shapely
 
 import planr1_jax
-from common.data.loader import stack
 from common.eval import protocols
 from common.mesh import data_mesh, over_scenes
 from common.method import Method, Params
 from common.roadmap import Shapes, shapes_of
 from common.scene import Kind, Scene, View
 from common.train.config import build_method
-from common.train.step import initial_state, make_step
-from experiments.benchmarks import town
+from experiments.benchmarks import town, workload
+from experiments.benchmarks.workload import Workload
 from planr1_jax.vocabulary import k_disk
 
-Workload = tuple[Callable, Callable[[int], tuple], int]
-
-_SCENES, _EDGE_SEGMENTS, _CROSSINGS, _OBSTACLES = 5, 428, 5, 15
+_EDGE_SEGMENTS, _CROSSINGS, _OBSTACLES = 428, 5, 15
 
 
 def full_scene(seed: int, view: View, agents: int) -> Scene:
@@ -57,25 +54,15 @@ def paper_method(precision: str) -> tuple[Method, Params]:
     return method, params | {"world": method.init(jax.random.key(1))["policy"]}
 
 
-def _batches(view: View, agents: int, batch: int) -> Callable[[int], Scene]:
-    scenes = [full_scene(seed, view, agents) for seed in range(_SCENES)]
-    return lambda call: stack([scenes[(call * batch + i) % _SCENES] for i in range(batch)])
+def _scenes(view: View, agents: int) -> list[Scene]:
+    return [full_scene(seed, view, agents) for seed in range(workload.SCENES)]
 
 
 def _training(place: int, batch: int, precision: str) -> Workload:
     method, params = paper_method(precision)
-    stage, mesh = method.stages[place], data_mesh(batch, "--batch")
+    stage = method.stages[place]
     params = {name: part for name, part in params.items() if name != "world" or stage.references}
-    optimiser = stage.optimiser(stage.steps)
-    state, step = initial_state(stage, optimiser, params, mesh), make_step(stage, optimiser, mesh)
-    scenes, key = _batches(stage.view, 20, batch), jax.random.key(0)
-
-    def update(batch: Scene) -> object:
-        nonlocal state
-        state, terms = step(state, batch, key)
-        return state, terms
-
-    return update, lambda call: (scenes(call),), batch
+    return workload.training(stage, params, _scenes(stage.view, 20), batch)
 
 
 def pretrain(batch: int, precision: str) -> Workload:
@@ -87,9 +74,9 @@ def grpo(batch: int, precision: str) -> Workload:
 
 
 def _over_scenes(function: Callable, view: View, batch: int, precision: str) -> Workload:
-    mesh, scenes = data_mesh(batch, "--batch"), _batches(view, 60, batch)
+    mesh, scenes = data_mesh(batch, "--batch"), workload.batches(_scenes(view, 60), batch)
     params = jax.device_put(paper_method(precision)[1], jax.NamedSharding(mesh, jax.P()))
-    return over_scenes(function, mesh), lambda call: (params, scenes(call)), batch
+    return Workload(over_scenes(function, mesh), lambda call: (params, scenes(call)), batch)
 
 
 def plan(batch: int, precision: str) -> Workload:

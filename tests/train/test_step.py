@@ -7,7 +7,7 @@ import pytest
 
 from common.data.loader import stack
 from common.mesh import data_mesh
-from common.train.step import gradient_function, initial_state, make_step
+from common.train.step import gradient_function, initial_state, make_step, preparation
 from tests.planr1_setup import busy_log, busy_scene, micro
 
 KEY = jax.random.key(0)
@@ -26,8 +26,13 @@ def test_one_and_four_devices_give_the_same_terms_and_gradients(stage):
     method, params = micro(**{"model.dropout": 0.1})
     meshes = [data_mesh(4, devices=jax.devices()[:count]) for count in (1, 4)]
     assert [mesh.size for mesh in meshes] == [1, 4]
-    given = jax.device_get(params), uneven_batch(), KEY
-    one, four = (jax.device_get(jax.jit(gradient_function(method.stages[stage], mesh))(*given)) for mesh in meshes)
+
+    def gradients(mesh):
+        prepare, gradient = (make(method.stages[stage], mesh) for make in (preparation, gradient_function))
+        both = jax.jit(lambda params, scenes: gradient(params, prepare(params, scenes, KEY), KEY))
+        return jax.device_get(both(jax.device_get(params), uneven_batch()))
+
+    one, four = map(gradients, meshes)
     largest = max(np.abs(leaf).max() for leaf in jax.tree.leaves(one[0]))
     assert largest > 1e-3
     chex.assert_trees_all_close(one[0], four[0], atol=1e-5 * largest, rtol=0)

@@ -1,0 +1,106 @@
+"""ReflectDrive-2 assembled from a config."""
+
+import dataclasses
+
+import jax
+from ml_collections import ConfigDict
+
+from common.arrays import Array
+from common.errors import require
+from common.method import Method, Params
+from common.nn.decoder import DecoderSettings
+from common.nn.vit import ViTSettings
+from common.scene import View
+from common.score import pdms
+from common.sim import cameras
+from common.train.config import require_at_least
+from common.train.optimiser import Schedule
+from reflect_jax import assess, pretrained
+from reflect_jax.alternating import LONGEST_GAP
+from reflect_jax.planner import ReflectDrive
+from reflect_jax.reinforce import Reinforcement
+from reflect_jax.settings import SLOTS, STRIDE, WAYPOINTS, LossSettings, ModelSettings, RLSettings, ServingSettings
+from reflect_jax.supervised import Supervision
+from reflect_jax.tokens import Grid
+
+_LOSSES = ("dlm", "goal", "sap", "field")
+
+
+def build(config: ConfigDict) -> Method:
+    planner = ReflectDrive(
+        cameras.Rig(**config.rig),
+        ViTSettings(**config.vit),
+        DecoderSettings(**config.decoder),
+        Grid(**config.grid),
+        ModelSettings(**config.model),
+        ServingSettings(**config.serving),
+        config.precision,
+    )
+    _check(config, planner)
+    scored, horizon = cameras.with_layers(pdms.VIEW), WAYPOINTS * STRIDE
+    history = max(planner.rig.history, LONGEST_GAP)
+    seen = cameras.with_layers(View(history, horizon, horizon, radius=scored.radius, newcomers=False))
+    supervision = Supervision(planner, LossSettings(**config.loss))
+    reinforcement = Reinforcement(planner, RLSettings(**config.rl))
+    schedule = config.supervised.to_dict()
+    rates = {"vision": schedule.pop("vision_rate")}
+    stages = (
+        Schedule(**schedule).stage(
+            "supervised",
+            supervision,
+            rates,
+            view=seen,
+            weights={name: config.loss[name] for name in _LOSSES if config.loss[name]},
+            trainable=("vision", "policy"),
+        ),
+        Schedule(**config.reinforce).stage(
+            "reinforce",
+            reinforcement,
+            view=dataclasses.replace(scored, history=history),
+            weights={"policy": 1.0, "goal": config.rl.goal, "kl": config.rl.kl, "goal_kl": config.rl.kl},
+            trainable=("policy",),
+            references={"reference": "policy"},
+            updates=config.rl.updates,
+        ),
+    )
+
+    def init(key: Array) -> Params:
+        return pretrained.load(jax.jit(planner.init)(key), planner, jax.random.fold_in(key, 2), **config.pretrained)
+
+    return Method(init, stages, planner, scored, assess.Assessor(planner).propose, assess.judge, {})
+
+
+def _check(config: ConfigDict, planner: ReflectDrive) -> None:
+    rig, grid = planner.rig, planner.grid
+    rig.check("rig")
+    grid.check("grid")
+    ones = [f"model.{name}" for name in ("instruction_tokens", "edit_slots", "goal_top_k", "goal_modes")]
+    ones += ["serving.draft_rounds", "serving.best_of", "loss.field_pool", "rl.drafts", "rl.draft_rounds", "rl.updates"]
+    sections = "model", "serving", "loss", "rl", "supervised"
+    require_at_least(config, sections, dict.fromkeys(ones, 1) | {"rl.goals": 2})
+    most = dict.fromkeys(("serving.draft_rounds", "model.edit_slots", "rl.draft_rounds"), SLOTS - 2)
+    most |= {"model.goal_top_k": grid.cells[0] * grid.cells[1], "loss.goal_visible": 1, "loss.stretch": 1}
+    for field, bound in most.items():
+        require(config[field] <= bound, field, config[field], f"at most {bound}")
+
+    def divides(field: str, part: int, whole: int, name: str) -> None:
+        require(
+            isinstance(part, int) and part > 0 and whole % part == 0,
+            field,
+            config[field],
+            f"a divisor of {name} ({whole})",
+        )
+
+    patch, merge = planner.vit.patch, planner.model.merge
+    divides("vit.patch", patch, rig.height, "rig.height")
+    divides("vit.patch", patch, rig.width, "rig.width")
+    divides("loss.field_pool", config.loss.field_pool, grid.cell, "grid.cell")
+    require(len(merge) == 3, "model.merge", merge, "(frames, rows, columns)")
+    wholes = {"the frames": rig.frames, "the rows": rig.height // patch, "the columns": rig.width // patch}
+    for part, (name, whole) in zip(merge, wholes.items(), strict=True):
+        divides("model.merge", part, whole, name)
+    require(
+        rig.history <= pdms.VIEW.history, "rig.frame_stride", rig.frame_stride, "such that the frames span at most 2 s"
+    )
+    require(config.rl.credit in ("changed", "selected"), "rl.credit", config.rl.credit, "changed or selected")
+    require(any(config.loss[name] for name in _LOSSES), "loss.dlm", 0, "above 0 if every other loss is 0")
