@@ -10,6 +10,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_compilation(request):
+    """Compiling is most of a test's time. Comparisons with outside code keep the optimisations that users get."""
+    jax.config.update("jax_disable_most_optimizations", request.path.parent.name != "conformance")
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     """The folder of real logs (`data/`) and official outputs (`golden/`)."""

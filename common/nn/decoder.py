@@ -13,7 +13,7 @@ from flax import nnx
 from common.arrays import Array, Float
 from common.errors import require
 from common.nn.dot_attention import attend, attend_after_prefix, attend_masked
-from common.nn.layers import Projection, RMSNorm
+from common.nn.layers import Linear, RMSNorm
 from common.nn.stack import scan_layers, stack_layers
 
 
@@ -58,8 +58,8 @@ class FeedForward(nnx.Module):
 
     def __init__(self, width: int, hidden: int, epsilon: float, rngs: nnx.Rngs) -> None:
         self.norm = RMSNorm(width, epsilon)
-        self.gate_up = Projection(width, 2 * hidden, rngs, bias=False)
-        self.down = Projection(hidden, width, rngs, bias=False)
+        self.gate_up = Linear(width, 2 * hidden, rngs, bias=False)
+        self.down = Linear(hidden, width, rngs, bias=False)
 
     def __call__(self, x: Float[Array, "row width"]) -> Float[Array, "row width"]:
         gate, up = jnp.split(self.gate_up(self.norm(x)), 2, axis=-1)
@@ -70,8 +70,8 @@ class _Layer(nnx.Module):
     def __init__(self, settings: DecoderSettings, rngs: nnx.Rngs) -> None:
         self.settings, width = settings, settings.width
         self.norm = RMSNorm(width, settings.epsilon)
-        self.qkv = Projection(width, width + 2 * settings.kv_heads * settings.depth, rngs, bias=settings.qkv_bias)
-        self.out = Projection(width, width, rngs, bias=False)
+        self.qkv = Linear(width, width + 2 * settings.kv_heads * settings.depth, rngs, bias=settings.qkv_bias)
+        self.out = Linear(width, width, rngs, bias=False)
         self.ffn = FeedForward(width, settings.ffn_width, settings.epsilon, rngs)
         if settings.expert_width:
             self.expert = FeedForward(width, settings.expert_width, settings.epsilon, rngs)

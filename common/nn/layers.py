@@ -1,8 +1,6 @@
 """Small layers. Parameters are float32; a layer computes in the precision of its input."""
 
 import functools
-import operator
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -76,23 +74,15 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) 
 
 
 class Linear(nnx.Module):
-    _product: Callable[[Array, Array], Array] = staticmethod(operator.matmul)
-
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, bias: bool = True) -> None:
         self.kernel = nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
         self.bias: Array = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
-        flat = self._product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
+        flat = _project(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
         if self.bias is not None:
             flat += self.bias[...].astype(x.dtype)
         return flat.reshape(*x.shape[:-1], flat.shape[-1])
-
-
-class Projection(Linear):
-    """A linear layer whose kernel's gradient, under `vmap` on a CPU, takes about half the time."""
-
-    _product = staticmethod(_project)
 
 
 class LayerNorm(nnx.Module):

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from common.arrays import Array, Float, UInt8
 from common.errors import require
 from common.nn.dot_attention import attend
-from common.nn.layers import LayerNorm, Projection
+from common.nn.layers import LayerNorm, Linear
 from common.nn.stack import scan_layers, stack_layers
 
 # The mean and deviation of red, green and blue, on a scale of 0 to 1.
@@ -56,10 +56,10 @@ class _Layer(nnx.Module):
     def __init__(self, settings: ViTSettings, rngs: nnx.Rngs) -> None:
         self.settings, width = settings, settings.width
         self.norm, self.ffn_norm = LayerNorm(width, settings.epsilon), LayerNorm(width, settings.epsilon)
-        self.qkv, self.out = Projection(width, 3 * width, rngs), Projection(width, width, rngs)
+        self.qkv, self.out = Linear(width, 3 * width, rngs), Linear(width, width, rngs)
         self.ffn_in, self.ffn_out = (
-            Projection(width, settings.ffn_width, rngs),
-            Projection(settings.ffn_width, width, rngs),
+            Linear(width, settings.ffn_width, rngs),
+            Linear(settings.ffn_width, width, rngs),
         )
         if settings.layer_scale:
             self.out_scale, self.ffn_scale = nnx.Param(jnp.ones(width)), nnx.Param(jnp.ones(width))
@@ -86,7 +86,7 @@ class ViT(nnx.Module):
 
     def __init__(self, settings: ViTSettings, image_shape: tuple[int, int], rngs: nnx.Rngs) -> None:
         self.settings, self.image_shape = settings, image_shape
-        self.patches = Projection(3 * settings.patch**2, settings.width, rngs)
+        self.patches = Linear(3 * settings.patch**2, settings.width, rngs)
         self.positions = nnx.Param(_waves(*settings.grid(image_shape), settings.width))
         if settings.class_token:  # its position is part of it
             self.class_token = nnx.Param(0.02 * jax.random.normal(rngs.params(), (settings.width,)))

@@ -19,6 +19,7 @@ ARGOVERSE = "--config.data.source=argoverse2", "--config.data.path=logs"
 
 def command(folder, name, *flags):
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
     arguments = [sys.executable, "-m", f"experiments.{name}", *flags]
     return subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 

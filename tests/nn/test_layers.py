@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from common.nn.blueprint import Blueprint
-from common.nn.layers import LayerNorm, Projection, RMSNorm
+from common.nn.layers import LayerNorm, Linear, RMSNorm
 
 
 def spread(x):
@@ -18,7 +18,7 @@ def layer_norm(weights, x):
 @pytest.mark.parametrize(
     ("make", "formula"),
     [
-        (lambda rngs: Projection(4, 4, rngs), lambda weights, x: x @ weights["kernel"] + weights["bias"]),
+        (lambda rngs: Linear(4, 4, rngs), lambda weights, x: x @ weights["kernel"] + weights["bias"]),
         (lambda rngs: RMSNorm(4, 0.5), lambda weights, x: x / spread(x) * weights["scale"]),
         (lambda rngs: LayerNorm(4, 0.5), layer_norm),
     ],
