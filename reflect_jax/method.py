@@ -1,13 +1,12 @@
 """ReflectDrive-2 assembled from a config."""
 
 import dataclasses
+import functools
 
-import jax
 from ml_collections import ConfigDict
 
-from common.arrays import Array
 from common.errors import require
-from common.method import Method, Params
+from common.method import Method
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.scene import View
@@ -63,10 +62,7 @@ def build(config: ConfigDict) -> Method:
             updates=config.rl.updates,
         ),
     )
-
-    def init(key: Array) -> Params:
-        return pretrained.load(jax.jit(planner.init)(key), planner, jax.random.fold_in(key, 2), **config.pretrained)
-
+    init = functools.partial(pretrained.initial, planner, **config.pretrained)
     return Method(init, stages, planner, scored, assess.Assessor(planner).propose, assess.judge, {})
 
 

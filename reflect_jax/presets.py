@@ -49,7 +49,7 @@ _SMALL = {
     "supervised.batch_size": 16,
     "supervised.learning_rate": 2e-3,
     "supervised.vision_rate": 1.0,
-    "reinforce.steps": 1000,
+    "reinforce.steps": 800,
     "reinforce.batch_size": 8,
     "reinforce.learning_rate": 2e-4,
     "eval.scenes": 2000,

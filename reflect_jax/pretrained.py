@@ -15,12 +15,15 @@ from reflect_jax.settings import INSTRUCTIONS
 _OUR_CHOICE = ("remat", "expert_width")  # no checkpoint decides these
 
 
-def load(params: Params, planner: ReflectDrive, key: Key[Array, ""], *, vit: str, decoder: str) -> Params:
-    """Fresh `params` with the named models in them. Of the vocabulary, only the instructions' embeddings are kept."""
+def initial(planner: ReflectDrive, key: Key[Array, ""], *, vit: str, decoder: str) -> Params:
+    """Fresh parameters with the named models in them. Of the vocabulary, only the instructions' embeddings are kept."""
     if vit:
         _require_same("vit", vit, planner.vit, huggingface.vit_settings(vit))
     if decoder:
         _require_same("decoder", decoder, planner.decoder, huggingface.decoder_settings(decoder))
+    key, fresh_key = jax.random.split(key)
+    params = jax.jit(planner.init)(fresh_key)
+    if decoder:
         loaded = {
             "instructions": huggingface.embed_texts(decoder, INSTRUCTIONS, planner.model.instruction_tokens),
             "decoder": huggingface.with_experts(

@@ -29,7 +29,7 @@ def no_gradients():
 
 def assert_matches(ours, theirs):
     print(f"gap {np.abs(ours - theirs.numpy()).max():.1e} in values up to {theirs.abs().max():.0f}")
-    np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4, rtol=1e-5)  # rounding in large values varies by CPU
 
 
 def randomised(model):

@@ -32,6 +32,11 @@ def test_a_list_of_names_needs_no_quotes(text, names):
     assert load(**{"eval.protocols": text}).eval.protocols == names
 
 
+@pytest.mark.parametrize(("text", "yaws"), [("0", (0.0,)), ("30,0", (30.0, 0.0)), ("[30, -1.5]", (30.0, -1.5))])
+def test_a_list_of_numbers_stays_numbers(text, yaws):
+    assert repr(load("configs/reflectdrive2.py", **{"rig.yaws": text}).rig.yaws) == repr(yaws)
+
+
 def test_only_the_paper_preset_has_the_published_estimator():
     assert [load(f"configs/vd_grpo.py{each}").rl.estimator for each in ("", ":tiny", ":paper")] == [
         "stepwise",
