@@ -44,7 +44,7 @@ _SMALL = {
     "pretrain.warmup": 0.02,
     "pretrain.clip": 1.0,
     "pretrain.label_smoothing": 0.0,
-    "finetune.steps": 1100,
+    "finetune.steps": 2000,
     "finetune.batch_size": 8,
     "finetune.learning_rate": 3e-4,
     "finetune.warmup": 0.02,
@@ -54,7 +54,7 @@ _SMALL = {
     "rl.kl": 0.2,
     "rl.top_k": 0,
     "rl.hard_share": 0.7,
-    "rl.screened": 12_000,
+    "rl.screened": 14_000,
     "eval.replan_hz": 2.0,
 }
 _TINY = _SMALL | {

@@ -127,7 +127,7 @@ def replays(scene: Scene, drives: Mapping[str, Replay]) -> Figure:
 
     data: list[dict[str, Any]] = []
     frames: list[dict[str, Any]] = [{"name": str(step), "data": [], "traces": []} for step in steps]
-    layout = _LAYOUT | _controls(steps, opening, seconds) | {"height": 470, "annotations": []}
+    layout: dict[str, Any] = _LAYOUT | _controls(steps, opening, seconds) | {"height": 470, "annotations": []}
     for panel, (title, drive) in enumerate(drives.items()):
         x, y = (f"{axis}{panel + 1 if panel else ''}" for axis in "xy")
         near = (np.abs(drive.centre[..., :2] - (low + high) / 2) < (high - low) / 2 + _MARGIN).all(axis=-1)
