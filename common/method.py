@@ -24,6 +24,7 @@ class Plan(NamedTuple):
     stride: StaticInt
     start: Float[Array, "3"] | None = None
     complete: Bool[Array, ""] | bool = True  # false if part of the observation did not fit the planner's shapes
+    path: Float[Array, "point 2"] | None = None  # where to steer whatever the speed: points 1 m apart, from 1 m on
 
 
 @runtime_checkable
