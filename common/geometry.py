@@ -105,6 +105,20 @@ def overlap(a: Box, b: Box) -> Bool[Array, "..."]:
     return within(a, b) & within(b, a)
 
 
+def time_to_overlap(a: Box, b: Box, velocity: Float[Array, "... 2"]) -> Float[Array, "..."]:
+    """When `b`, at this velocity relative to `a`, first meets it: 0 if they overlap, and infinity if they never do."""
+    dx, dy, first, last = b.x - a.x, b.y - a.y, jnp.zeros(()), jnp.inf
+    cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
+    for own, other in (a, b), (b, a):
+        along = own.cos, own.sin, own.half_length + other.half_length * cos + other.half_width * sin
+        across = -own.sin, own.cos, own.half_width + other.half_length * sin + other.half_width * cos
+        for x, y, reach in along, across:
+            offset, rate = dx * x + dy * y, velocity[..., 0] * x + velocity[..., 1] * y
+            toward, pace = jnp.where(rate < 0, offset, -offset), 1 / jnp.maximum(abs(rate), 1e-9)
+            first, last = jnp.maximum(first, (toward - reach) * pace), jnp.minimum(last, (toward + reach) * pace)
+    return jnp.where((first <= last) & (first < 1e4), first, jnp.inf)
+
+
 def project_on_segments(
     point: Float[Array, "... 2"], segment: Float[Array, "... 2 2"]
 ) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
@@ -128,6 +142,25 @@ def unwrap(heading: Float[Array, "*shape time"]) -> Float[Array, "*shape time"]:
     xp = library(heading)
     turns = xp.floor(xp.diff(heading, axis=-1, prepend=heading[..., :1]) / (2 * math.pi) + 0.5)
     return heading - 2 * math.pi * xp.cumsum(turns, axis=-1)
+
+
+def poses_along(points: Float[Array, "point 2"], least: float) -> Float[Array, "point 3"]:
+    """A drive from the origin, with headings by central differences. They hold where it gains under `least` metres."""
+    path = jnp.concatenate([jnp.zeros((1, 2)), points])
+    path = jnp.concatenate([path, 2 * path[-1:] - path[-2:-1]])
+
+    def turn(heading: Array, step: Array) -> tuple[Array, Array]:
+        heading = jnp.where((step * direction(heading)).sum() >= least, jnp.arctan2(step[1], step[0]), heading)
+        return heading, heading
+
+    return jnp.column_stack([points, jax.lax.scan(turn, jnp.zeros(()), (path[2:] - path[:-2]) / 2, unroll=True)[1]])
+
+
+def between(pose: Float[Array, "*shape time 3"], substeps: int) -> Float[Array, "*shape step substep 3"]:
+    """Poses through each step from one pose to the next, ending at the later."""
+    change = jnp.diff(pose, axis=-2)
+    change = change.at[..., 2].set(wrap(change[..., 2]))
+    return pose[..., :-1, None, :] + change[..., None, :] * (jnp.arange(1, substeps + 1) / substeps)[:, None]
 
 
 def segment_box(segment: Float[Array, "*shape 2 2"], half_width: Float[Array, "..."] | float = 0.0) -> Box:

@@ -65,6 +65,8 @@ class Focus(NamedTuple):
 
 @runtime_checkable
 class Work(Protocol):
+    """In training, `params["progress"]` is the share of the stage's steps that are done."""
+
     def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Any:
         """Runs without gradients: it makes targets, or samples and rewards a group of rollouts."""
 
@@ -90,6 +92,7 @@ class Stage:
     assets: Mapping[str, Callable[[Iterator[Scene]], Any]] = dataclasses.field(default_factory=dict)  # fitted first
     focus: Focus | None = None
     updates: int = 1  # of the weights, on each prepared batch
+    plans: bool = True  # false if it leaves the planner untrained, so that there is nothing to score
 
 
 @dataclasses.dataclass(frozen=True)

@@ -115,3 +115,14 @@ def project(
     nearest = jnp.where(valid, geometry.project_on_segments(points[..., None, :], segments)[1], jnp.inf).argmin(axis=-1)
     fraction, squared = geometry.project_on_segments(points, segments[nearest])
     return lengths.cumsum()[nearest] - (1 - fraction) * lengths[nearest], jnp.sqrt(squared)
+
+
+def resample(shapes: Shapes, index: Int[Array, "chosen"], count: int) -> Float[Array, "chosen point 2"]:
+    """`count` points on each chosen polyline, evenly spaced from its start to its end."""
+    segments, offsets = jnp.asarray(shapes.segments), jnp.asarray(shapes.offsets)
+    lengths = geometry.norm(segments[:, 1] - segments[:, 0])
+    arc, first, end = jnp.cumulative_sum(lengths, include_initial=True), offsets[index, None], offsets[index + 1, None]
+    at = arc[first] + np.linspace(0, 1, count, dtype=np.float32) * (arc[end] - arc[first])
+    row = jnp.clip(jnp.searchsorted(arc, at, side="right") - 1, first, end - 1)
+    share = jnp.clip((at - arc[row]) / jnp.maximum(lengths[row], 1e-6), 0.0, 1.0)
+    return segments[row, 0] + share[..., None] * (segments[row, 1] - segments[row, 0])

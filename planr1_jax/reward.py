@@ -73,13 +73,6 @@ def reward(scene: Scene, agents: Agents, drive: Drive, settings: RewardSettings)
     return Reward(total, alive, ~safe.all(), scene.complete & (mapped | ~alive).all(), terms)
 
 
-def _between(pose: Float[Array, "agent time 3"], substeps: int) -> Float[Array, "agent step substep 3"]:
-    """Poses through each future step, ending at the step's own."""
-    before, change = pose[:, _PRESENT:-1], jnp.diff(pose[:, _PRESENT:], axis=1)
-    change = change.at[..., 2].set(geometry.wrap(change[..., 2]))
-    return before[:, :, None] + change[:, :, None] * (jnp.arange(1, substeps + 1) / substeps)[:, None]
-
-
 def _meet_agents(
     scene: Scene, agents: Agents, drive: Drive, out_of_lane: Bool[Array, "step"], substeps: int
 ) -> tuple[Bool[Array, "step"], Bool[Array, "step"]]:
@@ -89,7 +82,7 @@ def _meet_agents(
     """
     body, size, seen = scene.ego.body, 2 * agents.extent[1:, 1:3], drive.valid[1:]
     velocity = drive.velocity[:, 1:, None]
-    speed, pose = geometry.norm(velocity), _between(drive.pose, substeps)
+    speed, pose = geometry.norm(velocity), geometry.between(drive.pose[:, _PRESENT:], substeps)
     ego, others = body.box(pose[0]), geometry.box(pose[1:], size[:, None, None])
     contact = geometry.overlap(ego, others) & (seen[:, _PRESENT:-1] & seen[:, _PRESENT + 1 :])[..., None]
     at_start = geometry.overlap(body.box(drive.pose[0, _PRESENT]), geometry.box(drive.pose[1:, _PRESENT], size))
@@ -113,7 +106,7 @@ def _miss_obstacles(scene: Scene, drive: Drive, substeps: int) -> Bool[Array, "s
     boxes = geometry.box(objects.pose[:, scene.present], objects.size)
     counted = objects.is_static & objects.valid[:, scene.present]
     counted &= ~geometry.overlap(body.box(drive.pose[0, _PRESENT]), boxes)
-    contact = geometry.overlap(body.box(_between(drive.pose[:1], substeps)[0, :, :, None]), boxes)
+    contact = geometry.overlap(body.box(geometry.between(drive.pose[0, _PRESENT:], substeps)[:, :, None]), boxes)
     return ~(contact & counted).any(axis=(1, 2))
 
 

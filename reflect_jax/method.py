@@ -12,6 +12,7 @@ from common.nn.vit import ViTSettings
 from common.scene import View
 from common.score import pdms
 from common.sim import cameras
+from common.train.cameras import check_sight, require_divisor
 from common.train.config import require_at_least
 from common.train.optimiser import Schedule
 from reflect_jax import assess, pretrained
@@ -67,8 +68,8 @@ def build(config: ConfigDict) -> Method:
 
 
 def _check(config: ConfigDict, planner: ReflectDrive) -> None:
-    rig, grid = planner.rig, planner.grid
-    rig.check("rig")
+    grid = planner.grid
+    check_sight(config, "model.merge")
     grid.check("grid")
     ones = [f"model.{name}" for name in ("instruction_tokens", "edit_slots", "goal_top_k", "goal_modes")]
     ones += ["serving.draft_rounds", "serving.best_of", "loss.field_pool", "rl.drafts", "rl.draft_rounds", "rl.updates"]
@@ -78,25 +79,6 @@ def _check(config: ConfigDict, planner: ReflectDrive) -> None:
     most |= {"model.goal_top_k": grid.cells[0] * grid.cells[1], "loss.goal_visible": 1, "loss.stretch": 1}
     for field, bound in most.items():
         require(config[field] <= bound, field, config[field], f"at most {bound}")
-
-    def divides(field: str, part: int, whole: int, name: str) -> None:
-        require(
-            isinstance(part, int) and part > 0 and whole % part == 0,
-            field,
-            config[field],
-            f"a divisor of {name} ({whole})",
-        )
-
-    patch, merge = planner.vit.patch, planner.model.merge
-    divides("vit.patch", patch, rig.height, "rig.height")
-    divides("vit.patch", patch, rig.width, "rig.width")
-    divides("loss.field_pool", config.loss.field_pool, grid.cell, "grid.cell")
-    require(len(merge) == 3, "model.merge", merge, "(frames, rows, columns)")
-    wholes = {"the frames": rig.frames, "the rows": rig.height // patch, "the columns": rig.width // patch}
-    for part, (name, whole) in zip(merge, wholes.items(), strict=True):
-        divides("model.merge", part, whole, name)
-    require(
-        rig.history <= pdms.VIEW.history, "rig.frame_stride", rig.frame_stride, "such that the frames span at most 2 s"
-    )
+    require_divisor(config, "loss.field_pool", config.loss.field_pool, grid.cell, "grid.cell")
     require(config.rl.credit in ("changed", "selected"), "rl.credit", config.rl.credit, "changed or selected")
     require(any(config.loss[name] for name in _LOSSES), "loss.dlm", 0, "above 0 if every other loss is 0")

@@ -54,10 +54,7 @@ class ReflectDrive:
 
     def sense(self, observation: Observation) -> Observation:
         """Real images if the observation has them, and rendered ones if not. Boxes and the map go no further."""
-        sensed = cameras.sense(self.rig, observation)
-        assert sensed.cameras is not None
-        blank = sensed.cameras._replace(images=jnp.zeros_like(sensed.cameras.images))
-        return sensed._replace(cameras=blank) if self.model.blank_images else sensed
+        return cameras.sense(self.rig, observation, blank=self.model.blank_images)
 
     def perceive(self, params: Params, sensed: Observation) -> Percept:
         images: UInt8[Array, "frame camera height width 3"] = sensed.cameras.images  # type: ignore[union-attr]

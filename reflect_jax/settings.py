@@ -5,7 +5,6 @@ import dataclasses
 WAYPOINTS, STRIDE = 8, 5  # 0.5 s apart
 SLOTS = 2 * WAYPOINTS  # x1, y1, ..., x8, y8; the last two are the goal
 MASK = -1
-INSTRUCTIONS = ("Turn left.", "Go straight.", "Turn right.", "Follow the road.")  # by `Command`
 
 
 @dataclasses.dataclass(frozen=True)

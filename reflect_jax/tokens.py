@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -68,12 +67,4 @@ class Grid:
 
     def poses(self, tokens: Int[Array, "slot"]) -> Float[Array, "point 3"]:
         """Headings are central differences. They hold while the ego hardly moves, or slips backwards."""
-        points = self.decode(tokens)
-        path = jnp.concatenate([jnp.zeros((1, 2)), points, 2 * points[-1:] - points[-2:-1]])
-
-        def turn(heading: Array, step: Array) -> tuple[Array, Array]:
-            moves = (step * geometry.direction(heading)).sum() >= _LEAST_BINS * max(self.step)
-            heading = jnp.where(moves, jnp.arctan2(step[1], step[0]), heading)
-            return heading, heading
-
-        return jnp.column_stack([points, jax.lax.scan(turn, jnp.zeros(()), (path[2:] - path[:-2]) / 2, unroll=True)[1]])
+        return geometry.poses_along(self.decode(tokens), _LEAST_BINS * max(self.step))

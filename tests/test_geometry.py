@@ -34,3 +34,11 @@ def test_on_road_agrees_with_shapely_around_sharp_corners_and_holes():
     points = np.random.default_rng(0).uniform(-50, 50, (20_000, 2))
     clear = shapely.distance(road.boundary, shapely.points(points)) > 0.01
     np.testing.assert_array_equal(on_road(points, edges)[clear], shapely.contains_xy(road, *points.T)[clear])
+
+
+@given(boxes, boxes, st.tuples(coordinates, coordinates).map(np.array))
+def test_time_to_overlap_is_the_first_moment_of_contact(a, b, velocity):
+    first, times = float(geometry.time_to_overlap(a, b, velocity)), np.linspace(0, 20, 2001)
+    gaps = geometry.separation(a, b.shifted(*np.outer(velocity, times)))
+    assert (gaps[times < first] > -1e-3).all()
+    assert first > 20 or geometry.separation(a, b.shifted(*(first * velocity))) < 1e-3

@@ -25,11 +25,13 @@ def write_results(
     progress: Mapping[str, dict[str, Any]] | None = None,
     **data: Any,
 ) -> dict[str, Any]:
-    """`progress` has each driver's record of training, and `data` more entries for the result's data section."""
-    stages: dict[str, dict[str, Any]] = {}
+    """`progress` has each stage's record of training, and `data` more entries for the result's data section."""
+    stages = {
+        name: {"name": name} | {key: value for key, value in record.items() if key != "curves"}
+        for name, record in (progress or {}).items()
+    }
     for driver in drivers:
-        record = {key: value for key, value in (progress or {}).get(driver.name, {}).items() if key != "curves"}
-        stages[driver.name] = {"name": driver.name, **record, "params_sha256": driver.digest or None, "scores": {}}
+        stages.setdefault(driver.name, {"name": driver.name}).update(params_sha256=driver.digest or None, scores={})
     baselines: dict[str, Any] = {}
     for study in studies:
         summary = study.compare(drivers, folder)

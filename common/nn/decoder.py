@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from common.arrays import Array, Float
+from common.arrays import Array, Bool, Float, Int
 from common.errors import require
 from common.nn.dot_attention import attend, attend_after_prefix, attend_masked
 from common.nn.layers import Linear, RMSNorm
@@ -66,35 +66,51 @@ class FeedForward(nnx.Module):
         return self.down(jax.nn.silu(gate) * up)
 
 
+class _Adapter(nnx.Module):
+    """LoRA: a low-rank term beside a linear layer, which starts at zero."""
+
+    def __init__(self, beside: Linear, rank: int, rngs: nnx.Rngs) -> None:
+        inputs, outputs = beside.kernel.shape
+        self.down, self.up = Linear(inputs, rank, rngs, bias=False), Linear(rank, outputs, rngs, bias=False, gain=0.0)
+
+    def __call__(self, x: Float[Array, "row inputs"]) -> Float[Array, "row outputs"]:
+        return self.up(self.down(x))
+
+
 class _Layer(nnx.Module):
-    def __init__(self, settings: DecoderSettings, rngs: nnx.Rngs) -> None:
-        self.settings, width = settings, settings.width
+    def __init__(self, settings: DecoderSettings, lora_rank: int, rngs: nnx.Rngs) -> None:
+        self.settings, self.adapted, width = settings, lora_rank > 0, settings.width
         self.norm = RMSNorm(width, settings.epsilon)
         self.qkv = Linear(width, width + 2 * settings.kv_heads * settings.depth, rngs, bias=settings.qkv_bias)
         self.out = Linear(width, width, rngs, bias=False)
         self.ffn = FeedForward(width, settings.ffn_width, settings.epsilon, rngs)
         if settings.expert_width:
             self.expert = FeedForward(width, settings.expert_width, settings.epsilon, rngs)
+        if lora_rank:
+            self.lora = nnx.Dict({name: _Adapter(getattr(self, name), lora_rank, rngs) for name in ("qkv", "out")})
+
+    def _project(self, name: str, x: Array) -> Array:
+        return getattr(self, name)(x) + self.lora[name](x) if self.adapted else getattr(self, name)(x)
 
     def mix(
-        self, x: Float[Array, "row width"], positions: range, attention: Callable[[Array, Array, Array], Array]
+        self, x: Float[Array, "row width"], positions: range | Array, attention: Callable[[Array, Array, Array], Array]
     ) -> tuple[Float[Array, "row width"], Array, Array]:
         """The attention half of the layer, and its keys and values. The rows are sequences laid end to end."""
         heads, kv_heads, depth = self.settings.heads, self.settings.kv_heads, self.settings.depth
-        projected = self.qkv(self.norm(x)).reshape(-1, len(positions), heads + 2 * kv_heads, depth)
+        projected = self._project("qkv", self.norm(x)).reshape(-1, len(positions), heads + 2 * kv_heads, depth)
         query, keys, values = jnp.split(projected, [heads, heads + kv_heads], axis=2)
         query, keys = (_rotate(each, positions, self.settings.rope_theta) for each in (query, keys))
-        return x + self.out(attention(query, keys, values).reshape(x.shape)), keys, values
+        return x + self._project("out", attention(query, keys, values).reshape(x.shape)), keys, values
 
     def feed(self, x: Float[Array, "row width"], *, expert: bool) -> Float[Array, "row width"]:
         return x + (self.expert if expert and self.settings.expert_width else self.ffn)(x)
 
 
-def _rotate(x: Float[Array, "block token head depth"], positions: range, theta: float) -> Array:
+def _rotate(x: Float[Array, "block token head depth"], positions: range | Array, theta: float) -> Array:
     """RoPE, pairing dimension j with j + depth / 2."""
-    half = x.shape[-1] // 2
-    angles = np.asarray(positions)[:, None, None] * theta ** (-np.arange(half) / half)
-    cos, sin = jnp.asarray(np.cos(angles), x.dtype), jnp.asarray(np.sin(angles), x.dtype)
+    half, xp = x.shape[-1] // 2, np if isinstance(positions, range) else jnp
+    angles = xp.asarray(positions)[:, None, None] * theta ** (-np.arange(half) / half)
+    cos, sin = jnp.asarray(xp.cos(angles), x.dtype), jnp.asarray(xp.sin(angles), x.dtype)
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
@@ -102,9 +118,10 @@ def _rotate(x: Float[Array, "block token head depth"], positions: range, theta: 
 class Decoder(nnx.Module):
     """Computes in the precision of its input. Hidden states are returned after the final norm."""
 
-    def __init__(self, settings: DecoderSettings, rngs: nnx.Rngs) -> None:
+    def __init__(self, settings: DecoderSettings, rngs: nnx.Rngs, lora_rank: int = 0) -> None:
+        """With a rank, the attention's projections get adapters, whose weights are under "lora"."""
         self.settings = settings
-        self.layers = stack_layers(functools.partial(_Layer, settings), settings.layers, rngs)
+        self.layers = stack_layers(functools.partial(_Layer, settings, lora_rank), settings.layers, rngs)
         self.norm = RMSNorm(settings.width, settings.epsilon)
 
     def prefill(self, x: Float[Array, "token width"]) -> tuple[Float[Array, "token width"], Cache]:
@@ -135,6 +152,33 @@ class Decoder(nnx.Module):
 
         rows, _ = scan_layers(step, self.layers, x.reshape(-1, x.shape[-1]), tuple(cache), remat=self.settings.remat)
         return self.norm(rows).reshape(x.shape)
+
+    def advance(
+        self,
+        x: Float[Array, "token width"],
+        prefix: Cache,
+        past: Cache,
+        step: Int[Array, ""],
+        valid: Bool[Array, "token"],
+    ) -> tuple[Float[Array, "token width"], Cache]:
+        """One of a series of like blocks, and its own keys and values. `past` has room for those of the earlier ones.
+
+        A block's tokens share one position, and see the prefix and the valid tokens up to and including their block.
+        """
+        room = past.keys.shape[1] // len(x)
+        visible = ((jnp.arange(room + 1) < step).at[-1].set(True)[:, None] & valid).ravel()
+        positions = jnp.full(len(x), prefix.keys.shape[1] + step)
+
+        def run(layer: _Layer, x: Array, caches: tuple[Cache, Cache]) -> tuple[Array, Cache]:
+            def attention(query: Array, *own: Array) -> Array:
+                joined = (jnp.concatenate([old[None], new], axis=1) for old, new in zip(caches[1], own, strict=True))
+                return attend_after_prefix(query, next(joined), next(joined), *caches[0], visible)
+
+            x, keys, values = layer.mix(x, positions, attention)
+            return layer.feed(x, expert=False), Cache(keys[0], values[0])
+
+        x, own = scan_layers(run, self.layers, x, (prefix, past), remat=self.settings.remat)
+        return self.norm(x), own
 
     def uncached(
         self, prefix: Float[Array, "prefix width"], block: Float[Array, "token width"], *, expert: bool

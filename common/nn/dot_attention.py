@@ -12,18 +12,18 @@ _MASKED = -1e30
 
 def attend(
     query: Float[Array, "batch token head depth"],
-    keys: Float[Array, "batch token kv_head depth"],
-    values: Float[Array, "batch token kv_head depth"],
+    keys: Float[Array, "batch key kv_head depth"],
+    values: Float[Array, "batch key kv_head depth"],
     *,
     causal: bool,
 ) -> Float[Array, "batch token head depth"]:
-    """Self-attention within each sequence, by cuDNN's fused kernel where that applies."""
-    batch, tokens = query.shape[:2]
+    """Attention within each sequence, by cuDNN's fused kernel where that applies."""
+    batch, tokens, sources = *query.shape[:2], keys.shape[1]
     if not _can_fuse(query):
         return attend_masked(query, keys, values, jnp.tri(tokens, dtype=bool) if causal else None)
-    odd = tokens % 2  # JAX refuses to differentiate the kernel at odd lengths, so a hidden token is appended
-    query, keys, values = (jnp.pad(each, ((0, 0), (0, odd), (0, 0), (0, 0))) for each in (query, keys, values))
-    lengths = jnp.full(batch, tokens, jnp.int32) if odd and not causal else None
+    # JAX refuses to differentiate the kernel at odd lengths, so a hidden token is appended.
+    query, keys, values = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (query, keys, values))
+    lengths = jnp.full(batch, sources, jnp.int32) if sources % 2 and not causal else None
     return jax.nn.dot_product_attention(
         query, keys, values, is_causal=causal, key_value_seq_lengths=lengths, implementation="cudnn"
     )[:, :tokens]
@@ -38,12 +38,12 @@ def _can_fuse(query: Array) -> bool:
 
 def attend_masked(
     query: Float[Array, "batch token head depth"],
-    keys: Float[Array, "batch token kv_head depth"],
-    values: Float[Array, "batch token kv_head depth"],
-    visible: Bool[Array, "token token"] | None,
+    keys: Float[Array, "batch key kv_head depth"],
+    values: Float[Array, "batch key kv_head depth"],
+    visible: Bool[Array, "token key"] | None,
 ) -> Float[Array, "batch token head depth"]:
-    """Self-attention in which row i of `visible` says what token i sees."""
-    tokens, kv_heads = keys.shape[1:3]
+    """Row i of `visible` says what token i sees."""
+    tokens, kv_heads = query.shape[1], keys.shape[2]
     query = rearrange(query * query.shape[-1] ** -0.5, "b t (k g) d -> b k (g t) d", k=kv_heads)
     scores = batched_product(query, keys.swapaxes(1, 2), True).astype(jnp.float32)
     if visible is not None:
@@ -54,23 +54,25 @@ def attend_masked(
 
 def attend_after_prefix(
     query: Float[Array, "block token head depth"],
-    keys: Float[Array, "block token kv_head depth"],
-    values: Float[Array, "block token kv_head depth"],
+    keys: Float[Array, "block key kv_head depth"],
+    values: Float[Array, "block key kv_head depth"],
     prefix_keys: Float[Array, "prefix kv_head depth"],
     prefix_values: Float[Array, "prefix kv_head depth"],
+    visible: Bool[Array, "key"] | None = None,
 ) -> Float[Array, "block token head depth"]:
-    """Each block sees itself and the prefix. All blocks' queries meet one copy of the prefix in a single product."""
-    blocks, tokens, kv_heads, depth = keys.shape
+    """Each block sees its own visible keys and the prefix. All queries meet one copy of the prefix in one product."""
+    tokens, (blocks, sources, kv_heads, depth) = query.shape[1], keys.shape
     query = rearrange(query * depth**-0.5, "b t (k g) d -> k b (g t) d", k=kv_heads)
     keys, values = (rearrange(each, "b t k d -> k b t d") for each in (keys, values))
     # With the prefix's tokens last, the backward pass transposes queries and messages, not the wider scores.
     prefix_keys, prefix_values = (rearrange(each, "p k d -> k d p") for each in (prefix_keys, prefix_values))
-    own = batched_product(query, keys, True).astype(jnp.float32).reshape(kv_heads, -1, tokens)
+    own = batched_product(query, keys, True).astype(jnp.float32).reshape(kv_heads, -1, sources)
+    own = own if visible is None else jnp.where(visible, own, _MASKED)
     shared = batched_product(query.reshape(kv_heads, -1, depth), prefix_keys, False).astype(jnp.float32)
     peak = jax.lax.stop_gradient(jnp.maximum(own.max(axis=-1), shared.max(axis=-1)))[..., None]
     own, shared = jnp.exp(own - peak), jnp.exp(shared - peak)  # one softmax over both, normalised at the end
     gain = 1 / (own.sum(axis=-1) + shared.sum(axis=-1))[..., None]
     message = batched_product(shared.astype(values.dtype), prefix_values, True)
-    own = own.astype(values.dtype).reshape(kv_heads, blocks, -1, tokens)
+    own = own.astype(values.dtype).reshape(kv_heads, blocks, -1, sources)
     message = (message + batched_product(own, values, False).reshape(message.shape)) * gain
     return rearrange(message.astype(values.dtype), "k (b g t) d -> b t (k g) d", b=blocks, t=tokens)

@@ -74,8 +74,8 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: Key[Array, ""] | None) 
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, bias: bool = True) -> None:
-        self.kernel = nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, bias: bool = True, gain: float = 1.0) -> None:
+        self.kernel = nnx.Param(gain * nnx.initializers.xavier_uniform()(rngs.params(), (inputs, outputs)))
         self.bias: Array = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
@@ -104,11 +104,11 @@ class RMSNorm(nnx.Module):
 class MLP(nnx.Module):
     """Linear, layer norm, ReLU, linear."""
 
-    def __init__(self, inputs: int, hidden: int, outputs: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0) -> None:
         self.first, self.norm, self.last = (
             Linear(inputs, hidden, rngs),
             LayerNorm(hidden),
-            Linear(hidden, outputs, rngs),
+            Linear(hidden, outputs, rngs, gain=gain),
         )
 
     def __call__(self, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:

@@ -1,5 +1,7 @@
 """Per-action terms of a policy objective. The caller masks and sums them."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -33,3 +35,22 @@ def sampled_kl(log_prob: Float[Array, "*shape"], reference: Float[Array, "*shape
     """A non-negative, unbiased estimate of KL(policy, reference) from actions that the policy drew."""
     gap = reference - log_prob
     return jnp.expm1(gap) - gap
+
+
+class Gaussian(NamedTuple):
+    """A diagonal normal distribution over continuous actions."""
+
+    mean: Float[Array, "*shape dimension"]
+    log_sigma: Float[Array, "*shape dimension"]
+
+    def draw(self, noise: Float[Array, "... dimension"]) -> Float[Array, "... dimension"]:
+        return self.mean + jnp.exp(self.log_sigma) * noise
+
+    def log_density(self, action: Float[Array, "*shape dimension"]) -> Float[Array, "*shape"]:
+        standard = (action - self.mean) * jnp.exp(-self.log_sigma)
+        return -(standard**2 / 2 + self.log_sigma + jnp.log(2 * jnp.pi) / 2).sum(axis=-1)
+
+    def kl(self, other: "Gaussian") -> Float[Array, "*shape dimension"]:
+        """KL(self, other), for each dimension."""
+        ratio, gap = self.log_sigma - other.log_sigma, (self.mean - other.mean) * jnp.exp(-other.log_sigma)
+        return (jnp.expm1(2 * ratio) + gap**2) / 2 - ratio

@@ -18,3 +18,10 @@ def on_road(points: Float[Array, "*shape 2"], edges: Shapes) -> Bool[Array, "*sh
     cost = geometry.project_on_segments(points[..., None, :], edges.segments)[1] - 0.01 * left**2
     closeness = jnp.where(edges.segment_valid, 1 / (cost + 1e-6), 0.0)
     return jnp.where(left <= 0, closeness, 0.0).max(axis=-1) >= jnp.where(left > 0, closeness, 0.0).max(axis=-1)
+
+
+def clearance(points: Float[Array, "*shape 2"], edges: Shapes) -> Float[Array, "*shape"]:
+    """Metres to the nearest road edge, negative off the road."""
+    squared = geometry.project_on_segments(points[..., None, :], edges.segments)[1]
+    distance = jnp.sqrt(jnp.where(edges.segment_valid, squared, 1e6).min(axis=-1) + 1e-9)
+    return jnp.where(on_road(points, edges), distance, -distance)

@@ -85,9 +85,13 @@ def with_layers(view: View) -> View:
     return dataclasses.replace(view, **layers)
 
 
-def sense(rig: Rig, observation: Observation) -> Observation:
-    """The rig's images, the ego's own past and the command. Objects, map, lights and route have no entries left."""
+def sense(rig: Rig, observation: Observation, *, blank: bool = False) -> Observation:
+    """The rig's images, the ego's own past and the command. Objects, map, lights and route have no entries left.
+
+    `blank` makes the images black, as a control.
+    """
     cameras = _drawn(rig, observation) if observation.cameras is None else _fitted(rig, observation.cameras)
+    cameras = cameras._replace(images=jnp.zeros_like(cameras.images)) if blank else cameras
 
     def emptied(node: Any) -> Any:
         if isinstance(node, Shapes):

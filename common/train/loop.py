@@ -1,6 +1,7 @@
 """The one training loop, which every stage of every method runs."""
 
 import contextlib
+import dataclasses
 import math
 import time
 import zlib
@@ -54,7 +55,8 @@ def train_stage(
             progress["seconds"] = time.perf_counter() - began
             manager.save(step, args=_items(state, batches, progress), force=True)
 
-        update, key, pending = make_step(stage, optimiser, mesh), jax.random.key(stage_seed), []
+        update = make_step(dataclasses.replace(stage, steps=steps), optimiser, mesh)
+        key, pending = jax.random.key(stage_seed), []
         log_every, save_every = min(math.ceil(steps / _POINTS), _LONGEST_INTERVAL), math.ceil(steps / checkpoints)
         events = SummaryWriter(str(workdir.path / "events" / stage.name), purge_step=first + 1)
         with events, tqdm(desc=stage.name, initial=first, total=steps, unit="step", mininterval=1.0) as bar:

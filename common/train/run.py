@@ -34,10 +34,13 @@ class Run:
 
     def drivers(self, stages: Sequence[str] | None = None, *, refine: bool = False) -> list[Driver]:
         """With `refine`, the planner gets rule-based post-processing and, as in the papers, a star on its name."""
+        able = [stage.name for stage in self.method.stages if stage.plans and stage.name in self.params]
+        if not able:
+            raise InputError("No finished stage of this run trains its planner, but one must. Run `train` to resume.")
         for name in stages or ():
-            require(name in self.params, "--stage", name, f"a finished stage: {', '.join(self.params)}")
+            require(name in able, "--stage", name, f"a finished stage with a planner: {', '.join(able)}")
         planner = Refined(self.method.planner) if refine else self.method.planner
-        chosen = {name: params for name, params in self.params.items() if not stages or name in stages}
+        chosen = {name: self.params[name] for name in able if not stages or name in stages}
         return [Driver(name + "*" * refine, planner, params, params_sha256(params)) for name, params in chosen.items()]
 
 
@@ -75,7 +78,8 @@ def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
             params = train_stage(stage, params, windows[stage.view], workdir, config.seed, config.checkpoints)
     run = load_run(workdir.path)
     train_scenes = max(map(len, windows.values()))
-    return write_results(studies, run.drivers(), workdir.path, config, run.progress, train_scenes=train_scenes)
+    records = {name: run.progress[name] | {"params_sha256": params_sha256(each)} for name, each in run.params.items()}
+    return write_results(studies, run.drivers(), workdir.path, config, records, train_scenes=train_scenes)
 
 
 def _begin(stage: Stage, method: Method, params: Params, windows: Windows, seed: int) -> Params:

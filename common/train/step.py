@@ -86,10 +86,11 @@ def make_step(
 
     def step(state: TrainState, scenes: Scene, key: Key[Array, ""]) -> tuple[TrainState, Terms]:
         key = jax.random.fold_in(key, state.step)
-        prepared = prepare(state.params, scenes, key)
+        params = state.params | {"progress": state.step / max(stage.steps, 1)}
+        prepared = prepare(params, scenes, key)
 
         def update(carry: _Learning, _: None) -> tuple[_Learning, Terms]:
-            gradients, terms = gradient(state.params | carry[0], prepared, key)
+            gradients, terms = gradient(params | carry[0], prepared, key)
             updates, optimiser_state = optimiser.update(gradients, carry[1], carry[0])
             terms["gradient_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0]), jnp.ones(())
             return (optax.apply_updates(carry[0], updates), optimiser_state), terms

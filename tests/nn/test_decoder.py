@@ -85,3 +85,36 @@ def test_computes_in_the_precision_of_its_input():
 def test_refuses_impossible_settings(field, value):
     with pytest.raises(InputError, match=f"{field} is {value}, but must be"):
         dataclasses.replace(SMALL, **{field: value})
+
+
+def test_a_series_of_blocks_sees_only_valid_tokens_up_to_its_own():
+    decoder, valid = blueprint().bind(random_weights()), np.array([True] * 4 + [False])
+
+    @jax.jit
+    def series(blocks):
+        prefix, hidden = decoder.cache(PREFIX), []
+        past = jax.tree.map(lambda _: jnp.full((2, 10, 2, 4), 7.0), prefix)
+        for step, block in enumerate(blocks):
+            own, kept = decoder.advance(block, prefix, past, jnp.int32(step), valid)
+            if step < 2:
+                past = jax.tree.map(lambda old, new, at=5 * step: old.at[:, at : at + 5].set(new), past, kept)
+            hidden.append(own[:4])
+        return jnp.stack(hidden)
+
+    def moved(block, token):
+        return (series(jnp.asarray(BLOCKS).at[block, token].add(1)) != series(BLOCKS)).all(axis=(1, 2)).tolist()
+
+    assert moved(1, 3) == [False, True, True] and moved(0, 4) == [False] * 3
+    np.testing.assert_allclose(series(BLOCKS[:, (1, 0, 2, 3, 4)])[:, (1, 0, 2, 3)], series(BLOCKS), atol=1e-5)
+
+
+def test_adapters_act_as_a_low_rank_change_of_the_weights():
+    adapted = Blueprint(functools.partial(Decoder, SMALL, lora_rank=2))
+    fresh = jax.jit(adapted.init)(jax.random.key(0))["layers"]["lora"]
+    assert not any(each["up"]["kernel"].any() for each in fresh.values())
+    lora, weights, merged = jax.tree.map(lambda x: x + 0.1, fresh), random_weights(), random_weights()
+    weights["layers"]["lora"] = lora
+    for name, each in lora.items():
+        merged["layers"][name]["kernel"] += each["down"]["kernel"] @ each["up"]["kernel"]
+    both = jax.jit(lambda: (adapted.bind(weights).prefill(PREFIX)[0], blueprint().bind(merged).prefill(PREFIX)[0]))()
+    np.testing.assert_allclose(*both, atol=1e-4)

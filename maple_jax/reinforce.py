@@ -1,0 +1,140 @@
+"""The third stage: GRPO over groups of rollouts. The action is each planner's latent."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from common.arrays import Array, Bool, Float, Int, Key
+from common.method import Params, Terms
+from common.rl.objective import Gaussian, clipped_policy_loss
+from common.scene import Scene
+from maple_jax import rewards
+from maple_jax.agents import States, trace
+from maple_jax.imitation import Imitation
+from maple_jax.model import Context, Network
+from maple_jax.percept import Percept, take
+from maple_jax.rewards import Paths
+from maple_jax.rollout import Rollout, imagine, replay
+from maple_jax.settings import STRIDE, RewardSettings, RLSettings
+from maple_jax.world import Actors, World
+
+
+class Group(NamedTuple):
+    percept: Percept
+    world: World
+    actors: Actors
+    styles: Int[Array, "style"]
+    states: States
+    latent: Float[Array, "driver rollout step latent"]
+    log_density: Float[Array, "driver rollout step"]
+    reference: Gaussian
+    advantage: Float[Array, "driver rollout"]
+    counted: Bool[Array, "driver 1 step"]
+    logged: Terms
+
+
+def paths_of(actors: Actors, states: States, drivers: int) -> Paths:
+    return Paths(actors.track[:drivers], actors.placed(states.pose).swapaxes(0, 1)[:drivers], states.speed.T[:drivers])
+
+
+def _readers(network: Network) -> Int[np.ndarray, "driver"]:
+    """The slot whose token each planner reads. With no reactive agents, the whole pool reads the ego's."""
+    reactive, styles = network.rollout.reactive, network.settings.styles
+    return np.arange(1 + reactive) if reactive else np.zeros(1 + styles * (styles > 1), int)
+
+
+def _priors(
+    network: Network, context: Context, styles: Array, hidden: Float[Array, "rollout step agent _"]
+) -> Gaussian:
+    return network.pool.team(context.command, styles).prior(jnp.moveaxis(hidden, 2, 0)[_readers(network)])
+
+
+def _replayed(network: Network, context: Context, styles: Array, states: States) -> Gaussian:
+    return _priors(network, context, styles, jax.vmap(lambda each: replay(network, context, each))(states))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reinforcement:
+    """Perception is frozen, so it runs once for each scene, without gradients."""
+
+    imitation: Imitation
+    weights: RewardSettings
+    settings: RLSettings
+
+    def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Group:
+        pretraining, keys = self.imitation.pretraining, jax.random.split(key, 3)
+        lesson = pretraining.prepare(params, scene, keys[0])
+        seen, network, world = pretraining.see(params, lesson)[0], pretraining.planner.network(params), lesson.world
+        context, sizes, readers = network.context(seen.percept), network.rollout, _readers(network)
+        actors = world.actors(context.cast, seen.found, lesson.viewpoint)
+        # The group shares its styles, so that advantages do not measure the luck of their draw.
+        drawn = jax.random.categorical(keys[1], network.style_logits(context, network.present(context)))
+        styles, team = (
+            drawn if sizes.reactive else jnp.arange(len(readers) - 1),
+            network.pool.team(context.command, drawn),
+        )
+        noise = jax.random.normal(keys[2], (len(readers), self.settings.group, sizes.steps, network.settings.latent))
+        own = noise[: 1 + sizes.reactive].transpose(1, 2, 0, 3)
+        made = jax.vmap(lambda each: imagine(network, context, team, each))(own)
+        prior = _priors(network, context, styles, made.hidden)
+        latent = prior.draw(noise)
+
+        def score(rollout: Rollout, latent: Array) -> tuple[Array, dict[str, Array]]:
+            return self._rewards(network, context, world, actors, rollout, latent)
+
+        reward, parts = jax.vmap(score, (0, 1), (1, 0))(made, latent)
+        counted = world.exists(actors.track[readers])[:, None, sizes.stride :: sizes.stride][..., : sizes.steps]
+        if not sizes.reactive:  # the pool only proposes, at the first step
+            counted = counted.at[1:, :, 1:].set(False)
+        reference = pretraining.planner.network(params, "reference")
+        frozen = _replayed(reference, reference.context(seen.percept), styles, made.states)
+        logged = {name: (value.mean(), jnp.array(1)) for name, value in (parts | {"complete": scene.complete}).items()}
+        advantage = reward - reward.mean(axis=1, keepdims=True)
+        samples = made.states, latent, prior.log_density(latent), frozen, advantage, counted
+        return Group(seen.percept, world, actors, styles, *samples, logged)
+
+    def _rewards(
+        self, network: Network, context: Context, world: World, actors: Actors, made: Rollout, latent: Array
+    ) -> tuple[Float[Array, "driver"], dict[str, Array]]:
+        """Each planner's reward for one rollout, and the parts of R."""
+        sizes, weights = network.rollout, self.weights
+        paths = paths_of(actors, made.states, 1 + sizes.reactive)
+        judged = rewards.conduct(world, paths, sizes.stride)
+        own, team = rewards.own_rewards(world, paths, judged, sizes.stride), rewards.safety(judged.collided)
+        varied = judged if sizes.reactive else _proposals(network, context, world, actors, made.hidden[0], latent[:, 0])
+        spread = rewards.diversity(varied.descriptor[1:], varied.counted[1:, 0], varied.lawful[1:])
+        total = weights.team * team + weights.agent * own.sum() + weights.diversity * spread
+        alone = weights.team * jax.vmap(rewards.safety)(judged.collided[:, None]) + weights.agent * own
+        alone = jnp.pad(alone, (0, len(latent) - len(alone))) + weights.diversity * spread
+        parts = {"reward": total, "team": team, "ego": own[0], "diversity": spread}
+        parts["ego_collides"] = judged.collided[0].any()
+        return alone if self.settings.credit == "agent" else jnp.full(len(latent), total), parts
+
+    def loss(self, params: Params, group: Group, key: Key[Array, ""]) -> Terms:
+        network, rollouts = self.imitation.pretraining.planner.network(params), jnp.array(self.settings.group)
+        context, counted = network.context(group.percept), jnp.broadcast_to(group.counted, group.log_density.shape)
+        prior = _replayed(network, context, group.styles, group.states)
+        ratio = jnp.exp(jnp.where(counted, prior.log_density(group.latent) - group.log_density, 0.0))
+        loss = clipped_policy_loss(ratio, jnp.broadcast_to(group.advantage[..., None], ratio.shape), self.settings.clip)
+        terms = {
+            "policy": (loss.sum(where=counted), rollouts),
+            "kl": (prior.kl(group.reference).sum(axis=-1).sum(where=counted), rollouts),
+            "ratio_gap": (abs(ratio - 1).sum(), counted.sum()),
+        }
+        if self.settings.imitation:
+            terms |= self.imitation.terms(params, network, context, group.world, group.actors, 0.0, key)
+        return terms | group.logged
+
+
+def _proposals(
+    network: Network, context: Context, world: World, actors: Actors, hidden: Array, latent: Float[Array, "driver _"]
+) -> rewards.Conduct:
+    """How the ego would fare on the first plan of every planner."""
+    ego = np.zeros(len(latent), int)
+    start, team = take(context.cast.start, ego), network.pool.team(context.command, jnp.arange(len(latent) - 1))
+    states = trace(start, team.decode(latent, hidden[ego], start.speed))
+    states = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, states)
+    return rewards.conduct(world, paths_of(take(actors, ego), states, len(ego)), STRIDE)
