@@ -1,10 +1,12 @@
 """What a source hands to the store.
 
-A source is a module with a `VERSION`, raised whenever its output changes, and `jobs(config) -> list[Job]`.
+A source is a module with a `VERSION`, raised whenever its output changes, and `jobs(config) -> list[Job]`. If it
+sets `HOLDS_OUT_MAPS`, the held-out fractions count maps instead of logs, and the logs on one map stay in one split.
 """
 
+import os
 import pathlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,3 +34,19 @@ class Job(NamedTuple):
     arguments: tuple[Any, ...]  # apart from paths, their `repr` is part of the cache key
     files: tuple[pathlib.Path, ...] = ()  # every input, below `data.path`
     split: str | None = None  # None leaves it to the held-out fractions
+
+
+def walk(root: pathlib.Path) -> Iterator[tuple[pathlib.Path, list[str]]]:
+    """Every folder below `root` once, with its files, in a fixed order, through links and out of their cycles."""
+    seen = set()
+    for folder, children, names in root.walk(follow_symlinks=True):
+        if folder.resolve() in seen:
+            children.clear()
+            continue
+        seen.add(folder.resolve())
+        children.sort()
+        yield folder, sorted(names)
+
+
+def printable(path: pathlib.Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")

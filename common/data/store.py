@@ -33,14 +33,14 @@ _NAMED_IN_ERRORS = 10
 def default_config() -> ConfigDict:
     """The `data` section of a config."""
     config = ConfigDict()
-    config.source = "sumo"  # "sumo" is generated; "argoverse2" is read from `path`
-    config.path = ""  # a folder with the source's native files, at any depth
+    config.source = "sumo"  # "sumo" is simulated; "argoverse2" is read from `path`
+    config.path = ""  # a folder with the source's files, at any depth; for "sumo", road networks or nothing
     config.cache_dir = ""  # where prepared data is kept; empty is $XDG_CACHE_HOME/drivejax, or ~/.cache/drivejax
-    config.validation_fraction = 0.1  # of a file source's logs, rounded
-    config.test_fraction = 0.2  # likewise, and at least one log
+    config.validation_fraction = 0.1  # of the logs or road networks in `path`, rounded
+    config.test_fraction = 0.2  # likewise, and at least one
     config.sumo = ConfigDict()
     config.sumo.seed = 0  # decides the networks and their traffic
-    config.sumo.train_networks = 24  # each network has one log
+    config.sumo.train_networks = 24  # each has one log; networks in `path` share the sum of these three
     config.sumo.validation_networks = 6
     config.sumo.test_networks = 12
     config.sumo.seconds = 150  # the length of each log
@@ -95,7 +95,8 @@ def prepare(config: ConfigDict) -> Store:
     directory = cache_folder(config.cache_dir) / f"{config.source}-{fingerprint}"
     if not directory.exists():
         with _scratch_beside(directory) as scratch:
-            _build(config, jobs, fingerprint, pathlib.Path(scratch), directory)
+            by_map = getattr(source, "HOLDS_OUT_MAPS", False) and any(job.split is None for job in jobs)
+            _build(config, jobs, fingerprint, pathlib.Path(scratch), directory, by_map=by_map)
     return Store(directory)
 
 
@@ -134,10 +135,12 @@ def _held_out_fractions(config: ConfigDict) -> tuple[float, float]:
     return validation, test
 
 
-def _build(config: ConfigDict, jobs: list[Job], fingerprint: str, scratch: pathlib.Path, target: pathlib.Path) -> None:
+def _build(
+    config: ConfigDict, jobs: list[Job], fingerprint: str, scratch: pathlib.Path, target: pathlib.Path, *, by_map: bool
+) -> None:
     """Writes the store in `scratch` and gives it its name last, so that a store that exists is whole."""
     staged, skipped = staging.stage(jobs, scratch, f"Preparing {config.source}")
-    splits = _splits(config, staged, skipped)
+    splits = (_splits_by_map if by_map else _splits)(config, staged, skipped)
     maps = {file: number for number, file in enumerate(dict.fromkeys(each.map_file for each in staged))}
     indices = [_join(staged, maps, [each == split for each in splits]) for split in SPLITS]
     built = scratch / "store"
@@ -155,10 +158,12 @@ def _build(config: ConfigDict, jobs: list[Job], fingerprint: str, scratch: pathl
     logs = collections.Counter(splits)
     counts = [f"{name} {logs[name]} ({len(rows.log):,} windows)" for name, rows in zip(SPLITS, indices, strict=True)]
     print(f"Prepared {len(staged)} logs in {target}: {', '.join(counts)}. Skipped {len(skipped)}.{_listed(skipped)}")
+    if by_map:
+        print(_held_out(staged, splits))
 
 
 def _splits(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[str, str]) -> list[str]:
-    """Each log's split. Where the source names none, logs are dealt out in the order of their names' digests."""
+    """Each log's split. Where the source names none, logs are dealt out."""
     if staged and all(each.split for each in staged):
         return [str(each.split) for each in staged]
     count = len(staged)
@@ -167,11 +172,38 @@ def _splits(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[
             f"data.path: {config.path} holds {count} usable log{'' if count == 1 else 's'} and {len(skipped)} "
             f"unusable; accepted: at least 2, one to train on and one to test on.{_listed(skipped, _NAMED_IN_ERRORS)}"
         )
+    return _deal(config, [each.name for each in staged])
+
+
+def _splits_by_map(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[str, str]) -> list[str]:
+    """Each log's split, which is that of its map. The logs of a lone map are dealt out instead."""
+    if not staged:
+        raise InputError(f"data.path: {config.path} gives no usable road network.{_listed(skipped, _NAMED_IN_ERRORS)}")
+    maps = sorted({each.map_file.name for each in staged})
+    if len(maps) == 1:
+        return _splits(config, staged, skipped)
+    dealt = dict(zip(maps, _deal(config, maps), strict=True))
+    return [dealt[each.map_file.name] for each in staged]
+
+
+def _held_out(staged: Sequence[staging.Staged], splits: Sequence[str]) -> str:
+    networks = {
+        each.map_file: (each.name.rpartition("-")[0], split) for each, split in zip(staged, splits, strict=True)
+    }
+    if len(networks) == 1:
+        return "There is one road network, so it is not held out: the splits differ only in their traffic."
+    held_out = [f"{name} ({split})" for name, split in networks.values() if split != "train"]
+    return f"Held out: {', '.join(held_out)}."
+
+
+def _deal(config: ConfigDict, names: Sequence[str]) -> list[str]:
+    """A split for each of two or more names, in the order of their digests."""
+    count = len(names)
     validation_fraction, test_fraction = _held_out_fractions(config)
     test = min(max(round(test_fraction * count), 1), count - 1)
     validation = min(round(validation_fraction * count), count - 1 - test)
     dealt = ["test"] * test + ["validation"] * validation + ["train"] * (count - test - validation)
-    digests = [hashlib.sha256(ascii(each.name).encode()).hexdigest() for each in staged]
+    digests = [hashlib.sha256(ascii(name).encode()).hexdigest() for name in names]
     return [dealt[rank] for rank in np.argsort(np.argsort(digests, kind="stable"))]
 
 

@@ -1,6 +1,5 @@
 """Argoverse 2 (Wilson et al. 2021): motion-forecasting scenarios and sensor logs, in their native files."""
 
-import os
 import pathlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from common.data import faults
 from common.data.argoverse import maps, tracks
 from common.data.log import AXLE_TO_CENTRE_PER_LENGTH, Track, assemble
 from common.data.routes import LaneFinder
-from common.data.source import Job, Recording
+from common.data.source import Job, Recording, printable, walk
 from common.errors import InputError
 from common.roadmap import RoadMap
 from common.scene import DT, Kind
@@ -34,9 +33,9 @@ def jobs(config: Any) -> list[Job]:
     root = root.resolve()
     found: list[Job] = []
     first_copy: dict[str, str] = {}
-    for folder, names in _walk(root):
+    for folder, names in walk(root):
         for name, file, companions in _logs_in(folder, names):
-            label = _printable(file.relative_to(root))
+            label = printable(file.relative_to(root))
             if first_copy.setdefault(name, label) == label:
                 files = tuple(each for each in (file, *companions) if each.is_file())
                 found.append(Job(label, read, (name, file), files))
@@ -65,22 +64,6 @@ def read(name: str, file: pathlib.Path) -> list[Recording]:
 
 def _refuse_copy(original: str) -> list[Recording]:
     raise InputError(f"It repeats {original}; accepted: one copy of each log, so that none is in two splits.")
-
-
-def _printable(path: pathlib.Path) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def _walk(root: pathlib.Path) -> Iterator[tuple[pathlib.Path, list[str]]]:
-    """Every folder below `root` once, in a fixed order, through links and out of their cycles."""
-    seen = set()
-    for folder, children, names in root.walk(follow_symlinks=True):
-        if folder.resolve() in seen:
-            children.clear()
-            continue
-        seen.add(folder.resolve())
-        children.sort()
-        yield folder, sorted(names)
 
 
 def _logs_in(folder: pathlib.Path, names: Sequence[str]) -> Iterator[tuple[str, pathlib.Path, list[pathlib.Path]]]:

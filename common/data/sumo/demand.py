@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet
 
 from common.arrays import Float
-from common.data.sumo.network import FIRST_LANE, NET_FILE
+from common.data.sumo.network import NET_FILE
 from common.data.sumo.programs import element, run, write_xml
 from common.data.sumo.roads import Town
 from common.scene import DT, Kind
@@ -20,7 +20,7 @@ BLOCKAGE_LENGTH = (
 )
 _PLATOONS_PER_SECOND, _WALKERS_PER_SECOND = 0.2, 0.2
 _SHORTEST_TRUCK = 6.5
-_PATIENCE = 50  # seconds of standing after which SUMO removes a vehicle, which undoes any gridlock
+PATIENCE = 50  # seconds of standing after which SUMO removes a vehicle, which undoes any gridlock
 _TRUCKS, _CYCLISTS, _SPEEDERS, _TAILGATERS = 0.07, 0.03, 0.33, 0.25  # shares of the traffic
 _WEAVERS, _LATE_BRAKERS, _STARTLED, _BLOCKED = 0.3, 0.3, 0.15, 0.45  # shares that `hazards` scales
 
@@ -60,6 +60,7 @@ class Plan(NamedTuple):
     drivers: list[Driver]
     walkers: list[ElementTree.Element]
     blockages: list[Place]  # their far ends
+    patience: int = PATIENCE
 
 
 class Trace(NamedTuple):
@@ -71,21 +72,31 @@ class Trace(NamedTuple):
 
 def draw(rng: np.random.Generator, town: Town, settings: Settings) -> Plan:
     duration = WARM_UP + settings.seconds
-    wide = [name for name, edge in town.edges.items() if len(edge.centres) > 1 and edge.length > 85.0]
-    blockages = [
-        Place(name, int(rng.random() < 0.25), rng.uniform(55.0, town.edges[name].length - 28.0))
-        for name in wide
-        if rng.random() < _BLOCKED * settings.hazards
-    ]
+    blockages = draw_blockages(rng, town, settings.hazards)
     clear = set(town.edges) - {place.edge for place in blockages}
 
     def departures(rate: float) -> list[float]:
         return np.sort(rng.uniform(0.0, duration, round(rate * settings.traffic * duration))).tolist()
 
-    platoons = [_platoon(rng, town, depart, clear, settings.hazards) for depart in departures(_PLATOONS_PER_SECOND)]
-    drivers = sorted((driver for platoon in platoons for driver in platoon), key=lambda driver: driver.depart)
-    walkers = [_walker(rng, town, depart, number) for number, depart in enumerate(departures(_WALKERS_PER_SECOND))]
-    return Plan(settings.seconds, drivers, walkers, blockages)
+    drivers = [
+        driver
+        for depart in departures(_PLATOONS_PER_SECOND)
+        for driver in platoon(rng, town, depart, _route(rng, town), clear, settings.hazards)
+    ]
+    walkers = [
+        walker(rng, town, depart, number, *_walk(rng, town))
+        for number, depart in enumerate(departures(_WALKERS_PER_SECOND))
+    ]
+    return Plan(settings.seconds, sorted(drivers, key=lambda driver: driver.depart), walkers, blockages)
+
+
+def draw_blockages(rng: np.random.Generator, town: Town, hazards: float) -> list[Place]:
+    wide = [name for name, edge in town.edges.items() if len(edge.centres) > 1 and edge.length > 85.0]
+    return [
+        Place(name, int(rng.random() < 0.25), rng.uniform(55.0, town.edges[name].length - 28.0))
+        for name in wide
+        if rng.random() < _BLOCKED * hazards
+    ]
 
 
 def car_size(rng: np.random.Generator) -> Float[np.ndarray, "3"]:
@@ -107,9 +118,10 @@ def _route(rng: np.random.Generator, town: Town) -> list[str]:
             return route
 
 
-def _platoon(rng: np.random.Generator, town: Town, depart: float, clear: set[str], hazards: float) -> list[Driver]:
+def platoon(
+    rng: np.random.Generator, town: Town, depart: float, route: list[str], clear: set[str], hazards: float
+) -> list[Driver]:
     """One to three travellers on one route. The first may be a menace, and then somebody is there to meet it."""
-    route = _route(rng, town)
     leader = _driver(rng, town, depart, route, clear, hazards)
     lot = rng.random() if leader.size[0] < _SHORTEST_TRUCK and leader.kind == Kind.VEHICLE else np.inf
     if lot < _LATE_BRAKERS * hazards:
@@ -187,45 +199,53 @@ def _manner(rng: np.random.Generator) -> dict[str, object]:
     return manner
 
 
-def _walker(rng: np.random.Generator, town: Town, depart: float, number: int) -> ElementTree.Element:
-    """A short walk from one pavement of a junction to another."""
+def _walk(rng: np.random.Generator, town: Town) -> tuple[str, str, str]:
+    """A junction, and two of its edges."""
     junctions = sorted({edge.end for name, edge in town.edges.items() if town.turns[name]})
     junction = junctions[rng.integers(len(junctions))]
     arms = [name for name, edge in town.edges.items() if junction in (edge.start, edge.end)]
     start, end = (arms[index] for index in rng.choice(len(arms), 2, replace=False))
+    return junction, start, end
+
+
+def walker(
+    rng: np.random.Generator, town: Town, depart: float, number: int, junction: str, start: str, end: str
+) -> ElementTree.Element:
+    """A short walk from one pavement of a junction to another."""
 
     def near(name: str) -> float:
-        edge, distance = town.edges[name], rng.uniform(4.0, 12.0)
+        edge, distance = town.edges[name], min(rng.uniform(4.0, 12.0), 0.9 * town.edges[name].length)
         return distance if edge.start == junction else edge.length - distance
 
     person = {"id": f"p{number}", "depart": depart, "departPos": near(start), "speedFactor": rng.uniform(0.85, 1.25)}
     return element("person", person, element("walk", {"from": start, "to": end, "arrivalPos": near(end)}))
 
 
-def _stop(halt: Halt) -> ElementTree.Element:
+def _stop(town: Town, halt: Halt) -> ElementTree.Element:
     edge, lane, distance = halt.place
     how = {"speed": halt.speed, "startPos": distance - 1.0} if halt.speed else {"duration": halt.seconds}
-    return element("stop", {"lane": f"{edge}_{FIRST_LANE + lane}", "endPos": distance, **how})
+    return element("stop", {"lane": f"{edge}_{town.edges[edge].first + lane}", "endPos": distance, **how})
 
 
-def _vehicles(plan: Plan) -> Iterator[ElementTree.Element]:
+def _vehicles(town: Town, plan: Plan) -> Iterator[ElementTree.Element]:
     yield element("vType", {"id": "blockage", "length": BLOCKAGE_LENGTH, "width": 2.4})
     for number, place in enumerate(plan.blockages):
-        start = {"depart": 0, "departPos": "stop", "departLane": FIRST_LANE + place.lane}
+        start = {"depart": 0, "departPos": "stop", "departLane": town.edges[place.edge].first + place.lane}
         route = element("route", {"edges": place.edge})
-        yield element("vehicle", {"id": f"b{number}", "type": "blockage", **start}, route, _stop(Halt(place, 1e5)))
+        stop = _stop(town, Halt(place, 1e5))
+        yield element("vehicle", {"id": f"b{number}", "type": "blockage", **start}, route, stop)
     for number, driver in enumerate(plan.drivers):
         name, (length, width, _) = f"v{number}", driver.size
         yield element("vType", {"id": name, "length": length, "width": width, **driver.manner})
         start = {"depart": driver.depart, "departPos": 10, "departLane": "best", "departSpeed": "max"}
-        stops = [_stop(halt) for halt in driver.halts]
+        stops = [_stop(town, halt) for halt in driver.halts]
         route = element("route", {"edges": " ".join(driver.route)})
         yield element("vehicle", {"id": name, "type": name, **start}, route, *stops)
 
 
-def simulate(plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
+def simulate(town: Town, plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
     """Runs SUMO on the network in `folder`. Driver i is named vi, and walker i is named pi."""
-    write_xml(folder / "vehicles.xml", "routes", _vehicles(plan))
+    write_xml(folder / "vehicles.xml", "routes", _vehicles(town, plan))
     write_xml(folder / "walkers.xml", "routes", plan.walkers)
     options = {
         "net-file": NET_FILE,
@@ -236,7 +256,7 @@ def simulate(plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
         "step-method.ballistic": "true",
         "lanechange.duration": 3,
         "collision.action": "none",
-        "time-to-teleport": _PATIENCE,
+        "time-to-teleport": plan.patience,
         "time-to-teleport.remove": "true",
         "max-depart-delay": 8,
         "pedestrian.striping.dawdling": 0.05,
@@ -250,7 +270,7 @@ def simulate(plan: Plan, folder: pathlib.Path, seed: int) -> dict[str, Trace]:
         "no-step-log": "true",
     }
     run("sumo", folder, options)
-    return _traces(folder / "vehicles.parquet") | _traces(folder / "walkers.parquet")
+    return _traces(folder / "vehicles.parquet") | (_traces(folder / "walkers.parquet") if plan.walkers else {})
 
 
 def _traces(file: pathlib.Path) -> dict[str, Trace]:

@@ -15,7 +15,20 @@ FIRST_LANE = 2  # SUMO's lane 0 is the pavement, and lane 1 the shoulder
 _LIMITS = {1: (8.33, 11.11, 13.89), 2: (11.11, 13.89, 16.67)}  # m/s, by lanes each way
 _JUNCTIONS = {"traffic_light": 0.35, "priority": 0.5, "priority_stop": 0.1, "allway_stop": 0.05}
 _BEND_ACCELERATION = 2.0  # m/s^2 sideways at the speed limit
-_TURN_ACCELERATION = 2.3
+CONNECTOR_OPTIONS: dict[str, object] = {
+    "precision": 3,
+    "no-turnarounds": "true",
+    "default.crossing-width": 3,
+    "junctions.internal-link-detail": 12,
+    "junctions.limit-turn-speed": 2.3,  # m/s^2 sideways
+    "junctions.limit-turn-speed.min-angle": 5,
+}
+LIGHT_OPTIONS: dict[str, object] = {
+    "tls.yellow.time": 3,
+    "tls.allred.time": 1,
+    "tls.left-green.time": 0,  # every left turn is unprotected
+    "tls.crossing-clearance.time": 4,
+}
 
 type Node = tuple[int, int]
 
@@ -56,17 +69,9 @@ def _options(rng: np.random.Generator) -> dict[str, object]:
         "edge-files": "edges.xml",
         "connection-files": "crossings.xml",
         "output-file": NET_FILE,
-        "precision": 3,
-        "no-turnarounds": "true",
-        "default.crossing-width": 3,
-        "junctions.internal-link-detail": 12,
-        "junctions.limit-turn-speed": _TURN_ACCELERATION,
-        "junctions.limit-turn-speed.min-angle": 5,
         "tls.green.time": rng.integers(12, 18),
-        "tls.yellow.time": 3,
-        "tls.allred.time": 1,
-        "tls.left-green.time": 0,  # every left turn is unprotected
-        "tls.crossing-clearance.time": 4,
+        **CONNECTOR_OPTIONS,
+        **LIGHT_OPTIONS,
     }
 
 

@@ -5,6 +5,12 @@ import subprocess
 from collections.abc import Iterable
 from xml.etree import ElementTree
 
+_TIME_LIMIT = {"netconvert": 600, "sumo": 4 * 3600}  # seconds, far beyond what any accepted input needs
+
+
+class ProgramError(RuntimeError):
+    """One of SUMO's programs failed."""
+
 
 def element(tag: str, attributes: dict[str, object], *children: ElementTree.Element) -> ElementTree.Element:
     text = {key: f"{value:.3f}" if isinstance(value, float) else str(value) for key, value in attributes.items()}
@@ -22,6 +28,11 @@ def run(program: str, folder: pathlib.Path, options: dict[str, object]) -> None:
 
     command = [str(pathlib.Path(sumo.SUMO_HOME, "bin", program)), "--xml-validation=never", "--no-warnings"]
     command += [f"--{option}={value}" for option, value in options.items()]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    try:
+        result = subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIME_LIMIT[program], check=False)
+    except subprocess.TimeoutExpired as error:
+        raise ProgramError(f"SUMO's {program} did not end within {_TIME_LIMIT[program]} s") from error
     if result.returncode:
-        raise RuntimeError(f"SUMO's {program} ended with status {result.returncode}: {result.stderr.strip()}")
+        lines = result.stderr.decode(errors="replace").splitlines()
+        cause = next((line for line in lines if line.startswith("Error")), " ".join(lines))
+        raise ProgramError(f"SUMO's {program} ended with status {result.returncode}: {cause.strip()}")

@@ -11,14 +11,18 @@ import numpy as np
 from common import geometry
 from common.arrays import Float, Int
 from common.data.mapping import Furniture, Lane, Line, build_map, resample
-from common.data.sumo.network import FIRST_LANE, SHOULDER
+from common.data.sumo.network import SHOULDER
 from common.roadmap import Control, Marking, RoadMap
 from common.scene import DT, Light
 
 _PIECE_LENGTH, _PIECE_SEGMENTS = 27.0, 6
+_FINE_SEGMENTS = 18  # for a piece of a user's network, whose bends may be tight
+_DEFAULT_WIDTH = "3.2"  # SUMO's
+_SHORTEST_CONNECTOR = 1.0  # metres; lanes that are closer than this simply meet
 _BAY_WIDTH = 2.3
 _CORNER_ROOM = 0.6  # metres added to each side of a connector at its middle
-_LIGHTS = {"G": Light.GREEN, "g": Light.GREEN, "y": Light.YELLOW}
+_LIGHTS = {"G": Light.GREEN, "g": Light.GREEN, "y": Light.YELLOW, "Y": Light.YELLOW}
+_LIGHTS |= dict.fromkeys("oOs", Light.UNKNOWN)  # switched off, or to be passed after a stop
 
 
 class Edge(NamedTuple):
@@ -27,7 +31,8 @@ class Edge(NamedTuple):
     start: str
     end: str
     length: float
-    width: float  # of one lane
+    width: float  # of its outer lane
+    first: int  # SUMO's number for that lane
     centres: list[Line]
     pieces: Int[np.ndarray, "lane piece"]  # the map's lanes
 
@@ -41,63 +46,112 @@ class Edge(NamedTuple):
 class Town(NamedTuple):
     map: RoadMap
     edges: dict[str, Edge]
-    turns: dict[str, dict[str, int]]  # a connector from each edge to each edge that follows it
+    turns: dict[str, dict[str, int]]  # a connector from each edge to each edge that follows it; -1 if they meet
     signals: dict[int, Int[np.ndarray, "frame"]]  # one cycle of each connector's light
     parking: list[Float[np.ndarray, "3"]]  # the poses of the spaces beside the road
+    crossed: list[tuple[str, str, str]]  # the junction of each crossing, and the edges whose pavements it joins
 
     def blocks(self, route: list[str]) -> Int[np.ndarray, "block"]:
         lanes = list(self.edges[route[0]].pieces[0])
         for before, after in itertools.pairwise(route):
             lanes += [self.turns[before][after], *self.edges[after].pieces[0]]
-        return self.map.lanes.block[lanes]
+        return self.map.lanes.block[[lane for lane in lanes if lane >= 0]]
 
 
-def read_town(file: pathlib.Path, rng: np.random.Generator) -> Town:
+def read_town(file: pathlib.Path, rng: np.random.Generator | None = None) -> Town:
+    """A built-in town comes with `rng`, which places its parking bays. A user's network gets none."""
     root = ElementTree.parse(file).getroot()
     lanes: list[Lane] = []
     furniture = Furniture()
-    edges = {node.attrib["id"]: _add_edge(node, lanes, furniture) for node in root.findall("edge[@from]")}
+    streets = [node for node in root.findall("edge[@from]") if _driven(node)]
+    edges = {node.attrib["id"]: _add_edge(node, lanes, furniture, is_built_in=rng is not None) for node in streets}
     turns, signals = _add_connectors(root, edges, lanes, furniture)
     for node in root.findall("edge[@function='crossing']/lane"):
-        line, half = _shape(node), float(node.attrib["width"]) / 2
+        line, half = shape_of(node), _width(node) / 2
         furniture.crossings.append(np.concatenate([_offset(line, half), _offset(line, -half)[::-1]]))
-    parking = [space for edge in edges.values() if rng.random() < 0.3 for space in _add_bay(rng, edge, furniture)]
-    return Town(build_map(lanes, furniture), edges, turns, signals, parking)
+    parking = [at for edge in edges.values() if rng and rng.random() < 0.3 for at in _add_bay(rng, edge, furniture)]
+    return Town(build_map(lanes, furniture), edges, turns, signals, parking, _crossed(root, streets))
 
 
-def _shape(node: ElementTree.Element) -> Line:
-    return np.array([point.split(",") for point in node.attrib["shape"].split()], float)
+def shape_of(node: ElementTree.Element) -> Line:
+    return np.array([point.split(",")[:2] for point in node.attrib["shape"].split()], float)
+
+
+def allows(lane: ElementTree.Element, vehicle_class: str) -> bool:
+    names = {vehicle_class, "all"}
+    return bool(names & set(lane.get("allow", "all").split())) and not names & set(lane.get("disallow", "").split())
+
+
+def _driven(edge: ElementTree.Element) -> list[ElementTree.Element]:
+    return [lane for lane in edge.findall("lane") if allows(lane, "passenger")]
+
+
+def _width(lane: ElementTree.Element) -> float:
+    return float(lane.get("width", _DEFAULT_WIDTH))
+
+
+def _length(line: Line) -> float:
+    return float(geometry.norm(np.diff(line, axis=0)).sum())
+
+
+def _crossed(root: ElementTree.Element, streets: list[ElementTree.Element]) -> list[tuple[str, str, str]]:
+    paved = {node.attrib["id"] for node in streets if any(allows(lane, "pedestrian") for lane in node.findall("lane"))}
+    crossed = []
+    for node in root.findall("edge[@function='crossing']"):
+        sides = [name for name in node.attrib["crossingEdges"].split() if name in paved]
+        if len(sides) > 1:
+            crossed.append((node.attrib["id"][1:].rpartition("_")[0], sides[0], sides[-1]))
+    return crossed
 
 
 def _offset(line: Line, left: float | Float[np.ndarray, "_"]) -> Line:
     tangent = np.gradient(line, axis=0)
-    return line + tangent[:, ::-1] * [-1.0, 1.0] * (left / geometry.norm(tangent))[:, None]
+    return line + tangent[:, ::-1] * [-1.0, 1.0] * (left / np.maximum(geometry.norm(tangent), 1e-9))[:, None]
 
 
-def _add_edge(node: ElementTree.Element, lanes: list[Lane], furniture: Furniture) -> Edge:
+def _parallel_lines(driven: list[ElementTree.Element]) -> tuple[int, list[list[Line]]]:
+    """The number of pieces, and each lane's centre, left and right, for lanes that are alike."""
+    count, width = int(np.ceil(float(driven[0].attrib["length"]) / _PIECE_LENGTH)), _width(driven[0])
+    outer = resample(shape_of(driven[0]), count * _PIECE_SEGMENTS)
+    offsets = [
+        (side * width, (side + 0.5) * width, (side - 0.5) * width - SHOULDER * (side == 0))
+        for side in range(len(driven))
+    ]
+    return count, [[_offset(outer, left) for left in lane] for lane in offsets]
+
+
+def _own_lines(driven: list[ElementTree.Element]) -> tuple[int, list[list[Line]]]:
+    """The same for lanes that each have their own shape and width."""
+    count = max(int(np.ceil(max(_length(shape_of(lane)) for lane in driven) / _PIECE_LENGTH)), 1)
+    lines = []
+    for side, lane in enumerate(driven):
+        centre, half = resample(shape_of(lane), count * _FINE_SEGMENTS), _width(lane) / 2
+        lines.append([centre, _offset(centre, half), _offset(centre, -half - SHOULDER * (side == 0))])
+    return count, lines
+
+
+def _add_edge(node: ElementTree.Element, lanes: list[Lane], furniture: Furniture, *, is_built_in: bool) -> Edge:
     """Cuts an edge across all of its lanes into short pieces. The outer lane takes in the shoulder."""
-    driven = node.findall("lane")[FIRST_LANE:]
-    length, width, limit = (float(driven[0].attrib[key]) for key in ("length", "width", "speed"))
-    count = int(np.ceil(length / _PIECE_LENGTH))
-    outer = resample(_shape(driven[0]), count * _PIECE_SEGMENTS)
-    centres = [_offset(outer, side * width) for side in range(len(driven))]
+    driven = _driven(node)
+    count, lines = (_parallel_lines if is_built_in else _own_lines)(driven)
     pieces = len(lanes) + np.arange(len(driven) * count).reshape(len(driven), count)
-    for side, centre in enumerate(centres):
-        is_inner = side == len(driven) - 1
-        left, right = (
-            _offset(outer, (side + 0.5) * width),
-            _offset(outer, (side - 0.5) * width - SHOULDER * (side == 0)),
-        )
+    for side, (centre, left, right) in enumerate(lines):
+        is_inner, segments = side == len(driven) - 1, (len(centre) - 1) // count
+        limit = float(driven[side].attrib["speed"])
         for piece, index in enumerate(pieces[side].tolist()):
-            part = slice(piece * _PIECE_SEGMENTS, (piece + 1) * _PIECE_SEGMENTS + 1)
+            part = slice(piece * segments, (piece + 1) * segments + 1)
             successors = [index + 1] if piece + 1 < count else []
             beside = -1 if is_inner else index + count, index - count if side else -1
             lanes.append(Lane(centre[part], left[part], right[part], False, limit, successors, *beside))
             if not is_inner:
                 furniture.markings.append((left[part], Marking.DASHED))
+            elif not is_built_in:
+                furniture.markings.append((left[part], Marking.SOLID))
             elif node.attrib["from"] < node.attrib["to"]:
                 furniture.markings.append((left[part], Marking.DOUBLE_SOLID if side else Marking.SOLID))
-    return Edge(node.attrib["from"], node.attrib["to"], length, width, centres, pieces)
+    outer, centres = driven[0], [centre for centre, _, _ in lines]
+    length, first = float(outer.attrib["length"]), int(outer.attrib["index"])
+    return Edge(node.attrib["from"], node.attrib["to"], length, _width(outer), first, centres, pieces)
 
 
 def _add_connectors(
@@ -110,14 +164,22 @@ def _add_connectors(
     programs = {program.attrib["id"]: program for program in root.findall("tlLogic")}
     turns: dict[str, dict[str, int]] = {name: {} for name in edges}
     signals, approaches = {}, collections.defaultdict(list)
-    for link in (link for link in links if link["from"] in edges):
-        source, side = edges[link["from"]], int(link["fromLane"]) - FIRST_LANE
-        before, after = source.pieces[side, -1], edges[link["to"]].pieces[int(link["toLane"]) - FIRST_LANE, 0]
+    for link in (link for link in links if link["from"] in edges and link["to"] in edges and link["dir"] != "t"):
+        source, target = edges[link["from"]], edges[link["to"]]
+        side, next_side = int(link["fromLane"]) - source.first, int(link["toLane"]) - target.first
+        if not (0 <= side < len(source.pieces) and 0 <= next_side < len(target.pieces)):
+            continue
+        before, after = source.pieces[side, -1], target.pieces[next_side, 0]
         halves = [name for name in (link["via"], second_half.get(link["via"])) if name]
-        centre = resample(np.concatenate([_shape(shapes[name]) for name in halves]), 12)
+        centre = resample(np.concatenate([shape_of(shapes[name]) for name in halves]), 12)
+        has_light = link.get("tl") in programs
+        if not has_light and _length(centre) < _SHORTEST_CONNECTOR:
+            turns[link["from"]].setdefault(link["to"], -1)
+            _join(lanes[before], lanes[after], int(after))
+            continue
         turns[link["from"]][link["to"]] = len(lanes)
-        approaches[link["from"], side].append((len(lanes), "light" if "tl" in link else link["state"]))
-        if "tl" in link:
+        approaches[link["from"], side].append((len(lanes), "light" if has_light else link["state"]))
+        if has_light:
             signals[len(lanes)] = _cycle(programs[link["tl"]], int(link["linkIndex"]))
         lanes[before].successors.append(len(lanes))
         lanes.append(_connector(centre, lanes[before], lanes[after], int(after)))
@@ -128,6 +190,13 @@ def _add_connectors(
                 lanes[connector].stop_line = len(furniture.stop_lines)
             _add_stop_line(edges[name], side, control, furniture)
     return turns, signals
+
+
+def _join(before: Lane, after: Lane, successor: int) -> None:
+    """Moves the end of one lane onto the start of the next."""
+    before.successors.append(successor)
+    for name in ("centre", "left_border", "right_border"):
+        setattr(before, name, np.concatenate([getattr(before, name)[:-1], getattr(after, name)[:1]]))
 
 
 def _connector(centre: Line, before: Lane, after: Lane, successor: int) -> Lane:
@@ -146,7 +215,8 @@ def _connector(centre: Line, before: Lane, after: Lane, successor: int) -> Lane:
 def _cycle(program: ElementTree.Element, link: int) -> Int[np.ndarray, "frame"]:
     phases = [phase.attrib for phase in program.findall("phase")]
     states = [_LIGHTS.get(phase["state"][link], Light.RED) for phase in phases]
-    return np.repeat(states, [round(float(phase["duration"]) / DT) for phase in phases])
+    cycle = np.repeat(states, [round(float(phase["duration"]) / DT) for phase in phases])
+    return np.roll(cycle, round(float(program.get("offset", 0)) / DT))
 
 
 def _control(states: set[str]) -> Control | None:

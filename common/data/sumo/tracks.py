@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from common import geometry
-from common.arrays import Bool
+from common.arrays import Bool, Float, Int
 from common.data import faults
 from common.data.log import AXLE_TO_CENTRE_PER_LENGTH, Log, Track, assemble
 from common.data.routes import LaneFinder
@@ -18,7 +18,14 @@ _START = round(WARM_UP / DT)
 _SHORTEST = 10  # frames
 _NEAR = 25.0  # metres around a collision or a removed vehicle in which nobody is the ego
 _RUN_OUT = 2  # blocks at the end of a route, where the map ends, in which a vehicle is not the ego
+_LEG_FRAMES, _LEG_BLOCKS = 20, 8  # a time in which no loop can be driven, and more blocks than it takes
 _SHARPEST, _HARDEST = 0.25, 4.0  # curvature that a car can steer (1/m); braking that needs a reason (m/s^2)
+
+
+def has_traffic(traces: dict[str, Trace]) -> bool:
+    """Whether any driver is left to record after the warm-up."""
+    drivers = (trace for name, trace in traces.items() if name.startswith("v") and len(trace.pose) >= _SHORTEST)
+    return any(trace.first + len(trace.pose) > _START for trace in drivers)
 
 
 def record(
@@ -51,7 +58,21 @@ def _drive(rng: np.random.Generator, town: Town, finder: LaneFinder, driver: Dri
     if driver.kind != Kind.VEHICLE:
         return track
     route, axle = town.blocks(driver.route), geometry.advance(track.pose, -driver.size[0] * AXLE_TO_CENTRE_PER_LENGTH)
-    return track._replace(route=route, route_step=finder.steps(route, axle[:, :2]))
+    loops = len({town.edges[name].end for name in driver.route}) < len(driver.route)
+    steps = _steps_by_leg(finder, route, axle[:, :2]) if loops else finder.steps(route, axle[:, :2])
+    return track._replace(route=route, route_step=steps)
+
+
+def _steps_by_leg(
+    finder: LaneFinder, route: Int[np.ndarray, "block"], points: Float[np.ndarray, "time 2"]
+) -> Int[np.ndarray, "time"]:
+    """`finder.steps` for a route with loops, on which a short block that is jumped would be found a lap later."""
+    steps, done = np.zeros(len(points), np.int32), 0
+    for start in range(0, len(points), _LEG_FRAMES):
+        leg = slice(start, start + _LEG_FRAMES)
+        steps[leg] = done + finder.steps(route[done : done + _LEG_BLOCKS], points[leg])
+        done = int(steps[leg][-1])
+    return steps
 
 
 def _explain_halts(
