@@ -52,12 +52,14 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
     app.run(guarded, flags_parser=parse)
 
 
-def start_jax(cache_dir: str | None) -> None:
+def start_jax(cache_dir: str | None, *, quick_compile: bool = False) -> None:
     """Keeps compiled programs beside the data, and on a CPU makes each core a device, which suits small networks."""
     import jax
 
     from common.data.store import cache_folder
 
+    if quick_compile:
+        jax.config.update("jax_disable_most_optimizations", True)
     if cache_dir is not None and not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder(cache_dir) / "compiled"))
     if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):

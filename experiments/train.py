@@ -17,7 +17,7 @@ def main() -> None:
     from common.train import config as configs
 
     config = configs.load_config(_CONFIG.value, cli.overrides, cli.PACKAGED)
-    cli.start_jax(config.data.cache_dir)
+    cli.start_jax(config.data.cache_dir, quick_compile=config.quick_compile)
 
     from common.eval.table import as_text
     from common.train import run, workdir

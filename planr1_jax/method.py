@@ -28,7 +28,7 @@ def build(config: ConfigDict) -> Method:
     model = ModelSettings(**config.model)
     if config.published.checkpoint:  # it was trained on everything within the radius
         model = dataclasses.replace(model, map_neighbours=0)
-    planner = PlanR1(model, InputSettings(**config.inputs), config.precision)
+    planner = PlanR1(model, InputSettings(**config.inputs), config.precision, config.serving.horizon)
     view = View(
         history=HISTORY * STRIDE,
         future=HORIZON * STRIDE,
@@ -88,6 +88,7 @@ def _check(config: ConfigDict) -> None:
 
     model, reward = config.model, config.reward
     require(model.width % model.heads == 0, "model.heads", model.heads, f"a divisor of model.width ({model.width})")
+    require(8 <= config.serving.horizon <= HORIZON, "serving.horizon", config.serving.horizon, f"from 8 to {HORIZON}")
     require(config.rl.scale > 0, "rl.scale", config.rl.scale, "above 0")
     require(config.rl.top_k <= model.tokens, "rl.top_k", config.rl.top_k, f"at most model.tokens ({model.tokens})")
     pairs = all(

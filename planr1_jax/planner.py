@@ -15,7 +15,7 @@ from planr1_jax import inputs
 from planr1_jax.elements import choose_elements
 from planr1_jax.model import Network
 from planr1_jax.rollout import Rollout, Start, roll_out
-from planr1_jax.settings import HISTORY, STRIDE, InputSettings, ModelSettings
+from planr1_jax.settings import HISTORY, HORIZON, STRIDE, InputSettings, ModelSettings
 from planr1_jax.tokens import Vocabulary, tokenise
 
 
@@ -26,6 +26,7 @@ class PlanR1:
     model: ModelSettings
     inputs: InputSettings
     precision: str = "float32"
+    horizon: int = HORIZON  # tokens in a plan
 
     @functools.cached_property
     def _blueprint(self) -> Blueprint[Network]:
@@ -47,16 +48,16 @@ class PlanR1:
         elements = choose_elements(observation, near, self.inputs, self.model.hops)
         return Start(vocabulary, chosen, elements, history._replace(pose=anchored))
 
-    def imagine(self, params: Params, start: Start) -> Rollout:
+    def imagine(self, params: Params, start: Start, horizon: int = HORIZON) -> Rollout:
         """The greedy rollout of all agents."""
         if "world" not in params:
-            return roll_out(self.network(params["policy"]), None, start)
-        return roll_out(self.network(params["world"]), self.network(params["policy"]), start)
+            return roll_out(self.network(params["policy"]), None, start, horizon=horizon)
+        return roll_out(self.network(params["world"]), self.network(params["policy"]), start, horizon=horizon)
 
     def init_state(self) -> None:
         return None
 
     def plan(self, params: Params, state: None, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, None]:
         start = self.start(params["vocabulary"], observation, self.inputs.plan_agents)
-        rollout = self.imagine(params, start)
+        rollout = self.imagine(params, start, self.horizon)
         return Plan(rollout.nodes.pose[0], StaticInt(STRIDE), complete=rollout.complete.all()), state

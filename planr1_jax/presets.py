@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from common.errors import require
 from common.train.config import base_config
 from common.train.optimiser import Schedule
-from planr1_jax.settings import InputSettings, ModelSettings, RewardSettings, RLSettings
+from planr1_jax.settings import HORIZON, InputSettings, ModelSettings, RewardSettings, RLSettings
 
 _PAPER = {
     "rl.estimator": "pooled",
@@ -55,9 +55,12 @@ _SMALL = {
     "rl.top_k": 0,
     "rl.hard_share": 0.7,
     "rl.screened": 14_000,
+    "serving.horizon": 8,
     "eval.replan_hz": 2.0,
 }
 _TINY = _SMALL | {
+    "quick_compile": True,
+    "checkpoints": 3,
     "model.tokens": 128,
     "model.width": 32,
     "model.blocks": 1,
@@ -88,6 +91,7 @@ def default_config(preset: str = "small") -> ConfigDict:
     config.reward, config.rl = asdict(RewardSettings()), asdict(RLSettings())
     # A scene holds what is within `radius` metres of the ego or of the next `reach` metres of its route.
     config.crop = {"radius": 120.0, "reach": 0.0}
+    config.serving = {"horizon": HORIZON}  # tokens of 0.5 s in a plan; training and `reward` always use 16
     config.vocabulary_scenes = 5000  # whose motions the vocabularies are built from
     config.pretrain = asdict(Schedule(steps=450_000, epochs=32.0, batch_size=64, learning_rate=3e-4, warmup=0.125))
     config.pretrain.label_smoothing = 0.1

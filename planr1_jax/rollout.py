@@ -62,8 +62,9 @@ def roll_out(
     *,
     top_k: int = 0,
     replay: Nodes | None = None,
+    horizon: int = HORIZON,
 ) -> Rollout:
-    """Sixteen steps. The ego samples if there is a key, and is greedy otherwise, as the others always are.
+    """`horizon` steps. The ego samples if there is a key, and is greedy otherwise, as the others always are.
 
     Without a policy the world model drives the ego too. With `replay`, the others follow those nodes instead. Under
     `vmap` over keys, the map and the history are encoded once for the whole group.
@@ -94,8 +95,8 @@ def roll_out(
         return (decoders, chosen.nodes), chosen
 
     present = jax.tree.map(lambda field: field[:, -1], start.history)
-    carry, steps = jax.lax.scan(advance, (first, present), jnp.arange(HORIZON - 1))
-    steps = jax.tree.map(lambda a, b: jnp.concatenate([a, b[None]]), steps, choose(*carry, jnp.array(HORIZON - 1)))
+    carry, steps = jax.lax.scan(advance, (first, present), jnp.arange(horizon - 1))
+    steps = jax.tree.map(lambda a, b: jnp.concatenate([a, b[None]]), steps, choose(*carry, jnp.array(horizon - 1)))
     return steps._replace(nodes=jax.tree.map(lambda field: field.swapaxes(0, 1), steps.nodes))
 
 

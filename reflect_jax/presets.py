@@ -56,6 +56,8 @@ _SMALL = {
     "eval.episodes": 2000,
 }
 _TINY = _SMALL | {
+    "quick_compile": True,
+    "checkpoints": 3,
     "rig.height": 16,
     "rig.width": 32,
     "decoder.width": 32,

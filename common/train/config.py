@@ -30,12 +30,13 @@ def base_config(method: str) -> ConfigDict:
     config.eval = {
         "split": "test",  # tune on "validation"
         "scenes": 3000,  # at most, for the method's own scores
-        "protocols": ("nr_cls", "r_cls"),  # the official scores that every stage also gets; "pdms" is another
+        "protocols": ("nr_cls", "r_cls"),  # the official scores that every stage also gets; also "pdms" and "route"
         "episodes": 500,  # at most, for each of those
-        "replan_hz": 10.0,  # in closed loop; 10 is official
-        "baselines": ("log",),  # planners to score beside the stages: "log", "constant_velocity", "idm", "pdm_closed"
+        "replan_hz": 10.0,  # in "nr_cls" and "r_cls"; 10 is official
+        "baselines": ("log",),  # planners to score beside the stages, from `protocols.PLANNERS`
     }
     config.checkpoints = 5  # in each stage, evenly spaced; the last two are kept
+    config.quick_compile = False  # in the `train` command: compiling takes a quarter less, and steps thrice as long
     return config
 
 

@@ -18,7 +18,8 @@ from common.train.config import flatten, from_dict
 
 FORMAT_VERSION = 1
 _MANIFEST = "run.json"
-_FREE = ("eval.", "serving.", "checkpoints", "data.cache_dir", "data.path")  # these do not change the training
+# These do not change the training.
+_FREE = ("eval.", "serving.", "checkpoints", "quick_compile", "data.cache_dir", "data.path")
 
 
 def _identity(config: ConfigDict) -> dict[str, Any]:
