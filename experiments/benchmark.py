@@ -28,7 +28,8 @@ WORKLOADS = {
     "pdms": "pdms:workload",
     "closed_loop": "closed_loop:workload",
     "closed_loop_planr1": "planr1:episode",
-    "reflect_train": "reflect:train",
+    "reflect_train": "cameras:reflect_train",
+    "maple_train": "cameras:maple_train",
 }
 _WITHOUT_NETWORK = "pdms", "closed_loop"
 _WARM_UP = 2  # calls: one compiles, and one still finds new memory

@@ -5,16 +5,24 @@ from typing import Any
 
 import jax
 import jax.extend
+import jax.numpy as jnp
 
+from common.arrays import Array
 from common.method import Params, Stage
 from common.scene import Scene
+from common.train.step import trainable
 
 
 def model_flops(stage: Stage, params: Params, scene: Scene) -> float:
-    """For one scene: the matrix products of the stage's loss, times three for its gradient, without recomputation."""
-    key = jax.random.key(0)
+    """For one scene: the matrix products of the stage's loss and of its gradient. Frozen parts cost less."""
+    key, params = jax.random.key(0), params | {"progress": 1.0}
+
+    def loss(learnt: Params, params: Params, prepared: Any) -> Array:
+        terms = stage.loss(params | learnt, prepared, key)
+        return sum((terms[name][0] for name in stage.weights), jnp.zeros(()))
+
     prepared = jax.eval_shape(stage.prepare, params, scene, key)
-    return 3.0 * _products(jax.make_jaxpr(stage.loss)(params, prepared, key).jaxpr)
+    return float(_products(jax.make_jaxpr(jax.grad(loss))(trainable(stage, params), params, prepared).jaxpr))
 
 
 def _products(jaxpr: Any) -> int:
