@@ -1,7 +1,7 @@
 """Scores a run's stages, or a rule-based planner, by an official protocol. The defaults are the official settings.
 
 python -m experiments.evaluate --workdir=DIR | --planner=log|constant_velocity|idm|pdm_closed
-    [--protocol=nr_cls|r_cls|pdms]
+    [--protocol=nr_cls|r_cls|pdms|route]
 """
 
 from pathlib import Path
@@ -13,11 +13,11 @@ from experiments import cli
 
 _WORKDIR = flags.DEFINE_string("workdir", "", "A run to score.")
 _PLANNER = flags.DEFINE_string("planner", "", "A rule-based planner to score instead, such as log or pdm_closed.")
-_PROTOCOL = flags.DEFINE_list("protocol", "nr_cls,r_cls", "One or more of nr_cls, r_cls and pdms.")
+_PROTOCOL = flags.DEFINE_list("protocol", "nr_cls,r_cls", "One or more of nr_cls, r_cls, pdms and route.")
 _STAGE = flags.DEFINE_list("stage", None, "The stages to score. By default all that have finished.")
 _REFINE = flags.DEFINE_bool("refine", False, "Adds Plan-R1's rule-based post-processing to a run's planner.")
-_REPLAN_HZ = flags.DEFINE_float("replan_hz", 10.0, "How often the planner runs in closed loop.")
-_EPISODES = flags.DEFINE_integer("episodes", 500, "How many scenes to score, at most.", lower_bound=1)
+_REPLAN_HZ = flags.DEFINE_float("replan_hz", 10.0, "How often the planner runs in nr_cls and r_cls.")
+_EPISODES = flags.DEFINE_integer("episodes", None, "Scenes to score, at most: 500, or 220 routes.", lower_bound=1)
 _SPLIT = flags.DEFINE_enum("split", "test", ["train", "validation", "test"], "Where the scenes come from.")
 _SOURCE = flags.DEFINE_string("source", None, "The data source. By default the run's, or sumo.")
 _PATH = flags.DEFINE_string("path", None, "The folder of a source that is read from files.")
@@ -48,7 +48,8 @@ def main() -> None:
     data.update({flag.name: flag.value for flag in (_SOURCE, _PATH, _CACHE_DIR) if flag.value is not None})
     cli.start_jax(data.cache_dir)
     require(bool(_PROTOCOL.value), "--protocol", "", f"one or more of {', '.join(protocols.OFFICIAL)}")
-    chosen = [protocols.official(name, _EPISODES.value, _REPLAN_HZ.value) for name in _PROTOCOL.value]
+    episodes = {name: _EPISODES.value or protocols.OFFICIAL.get(name, 0) for name in _PROTOCOL.value}
+    chosen = [protocols.official(name, count, _REPLAN_HZ.value) for name, count in episodes.items()]
     if _WORKDIR.value:
         drivers = load_run(_WORKDIR.value).drivers(_STAGE.value, refine=_REFINE.value)
     else:

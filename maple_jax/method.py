@@ -11,6 +11,7 @@ from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.scene import View
 from common.sim import cameras
+from common.sim.course import CONTROLLERS
 from common.train.cameras import check_sight
 from common.train.config import require_at_least
 from common.train.optimiser import Schedule
@@ -23,7 +24,6 @@ from maple_jax.reinforce import Reinforcement
 
 _PERCEPTION = ("detection", "map", "light", "motion")
 _RADIUS = 75.0  # metres: the corners of the perceived square
-_CONTROLLERS = ("zoo", "simlingo", "lqr")
 
 
 def build(config: ConfigDict) -> Method:
@@ -99,5 +99,5 @@ def _check(config: ConfigDict) -> None:
     require(len(config.teaching.jitter) == 2, "teaching.jitter", config.teaching.jitter, "(metres, radians)")
     require(config.rl.credit in ("team", "agent"), "rl.credit", config.rl.credit, "team or agent")
     controller = config.serving.controller
-    require(controller in _CONTROLLERS, "serving.controller", controller, f"one of {', '.join(_CONTROLLERS)}")
+    require(controller in CONTROLLERS, "serving.controller", controller, f"one of {', '.join(CONTROLLERS)}")
     require(config.decoder.expert_width == 0, "decoder.expert_width", config.decoder.expert_width, "0")

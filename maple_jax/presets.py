@@ -83,6 +83,8 @@ _SMALL = {
     "eval.scenes": 1000,
 }
 _TINY = _SMALL | {
+    "quick_compile": True,
+    "checkpoints": 3,
     "rig.height": 8,
     "rig.width": 16,
     "perception.merge": (2, 1, 1),
@@ -123,6 +125,8 @@ def default_config(preset: str = "small") -> ConfigDict:
     config.pretrained = {"vit": "", "decoder": ""}  # Hugging Face names or folders; empty starts from random weights
     for stage, epochs, rate in ("pretrain", 12.0, 2e-4), ("imitate", 24.0, 2e-4), ("reinforce", 12.0, 2e-5):
         config[stage] = asdict(Schedule(1_000_000, epochs, 8, rate, warmup=0.02, weight_decay=0.01, clip=5.0))
-    config.eval.update(protocols=("route",), episodes=220, replan_hz=2.0, baselines=("constant_velocity",))
+    config.eval.update(
+        protocols=("route",), episodes=220, replan_hz=2.0, baselines=("constant_velocity", "along_route")
+    )
     config.update_from_flattened_dict(PRESETS[preset])
     return config

@@ -56,6 +56,15 @@ class Windows:
         log, cropper = self._log(int(index.log[row])), self._map(int(index.map[row]))
         return cut_scene(log, cropper, int(index.ego[row]), int(index.frame[row]), view)
 
+    def label(self, row: int | np.integer) -> dict[str, int | str]:
+        index = self.index
+        return {
+            "log": self.store.log_name(index.log[row]),
+            "ego": int(index.ego[row]),
+            "frame": int(index.frame[row]),
+            "tags": " ".join(str(tag.name).lower() for tag in tags.Tag(int(index.tags[row]))),
+        }
+
     def sample(self, count: int) -> Int[np.ndarray, "row"]:
         return np.sort(np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False, p=self.shares))
 

@@ -7,9 +7,9 @@ from common.arrays import Bool, Float, Int, StaticInt
 from common.data.crop import MapCropper, as_complex, as_points, pad
 from common.data.log import Log
 from common.scene import DT, Body, Command, Ego, Extent, Light, Route, Scene, State, Tracks, View
+from common.sim import command
 
 _ANCHOR_SPACING = 25.0  # metres of route between the centres of a crop
-_COMMAND_DISTANCE, _COMMAND_OFFSET = 20.0, 2.0  # NAVSIM's rule for the driving command
 _BLOCKS_BEHIND = 2
 
 
@@ -20,7 +20,7 @@ def cut_scene(log: Log, cropper: MapCropper, ego: int, frame: int, view: View) -
     origin = geometry.advance(log.pose[row], -float(log.axle_to_centre[ego]))
 
     route, step = log.route_blocks[log.route_offsets[ego] : log.route_offsets[ego + 1]], int(log.route_step[row])
-    ahead, command = _follow_route(cropper, route[step : step + view.route], origin, view.reach)
+    ahead, turn = _follow_route(cropper, route[step : step + view.route], origin, view.reach)
     anchors = np.concatenate([origin[None, :2], ahead])
     crop = cropper.crop(view, origin, anchors)
     blocks = crop.new_block[route[max(step - _BLOCKS_BEHIND, 0) :]]
@@ -32,7 +32,7 @@ def cut_scene(log: Log, cropper: MapCropper, ego: int, frame: int, view: View) -
         objects=_tracks(log, objects[: view.objects], frames, origin, view.objects),
         map=crop.map,
         lights=_lights(log, crop.lanes, frames, view.lanes[0]),
-        route=Route(pad(blocks[: view.route], view.route, -1), np.int32(command)),
+        route=Route(pad(blocks[: view.route], view.route, -1), np.int32(turn)),
         present=StaticInt(view.history),
         complete=np.bool_(crop.complete and len(objects) <= view.objects and len(blocks) <= view.route),
         extent=Extent(geometry.point_to_local(anchors, origin).astype(np.float32), np.float32(view.radius)),
@@ -46,19 +46,10 @@ def _follow_route(
     spaced = np.linspace(0.0, reach, int(np.ceil(reach / _ANCHOR_SPACING)) + 1)[1:]
     if not len(blocks):
         return np.tile(origin[:2], (len(spaced), 1)), Command.UNKNOWN
-    line = cropper.route_line(blocks)
-    vectors = line[:, 1] - line[:, 0]
-    arc = np.concatenate([[0.0], np.abs(vectors).cumsum()])
-    own = as_points(cropper.route_line(blocks[:1]))
-    fraction, distance = geometry.project_on_segments(origin[:2], own)
-    nearest = distance.argmin()
-    start = arc[nearest] + fraction[nearest] * abs(vectors[nearest])
-
-    wanted = start + np.concatenate([[0.0, _COMMAND_DISTANCE], spaced])
-    points = np.interp(wanted, arc, np.append(line[:, 0], line[-1, 1]))
-    offset = ((points[1] - points[0]) * np.exp(-1j * np.angle(vectors[nearest]))).imag
-    turn = Command.LEFT if offset > 0 else Command.RIGHT
-    return as_points(points[2:]), turn if abs(offset) >= _COMMAND_OFFSET else Command.STRAIGHT
+    line = as_points(cropper.route_line(blocks))
+    own = np.arange(len(line)) < len(cropper.route_line(blocks[:1]))
+    turn, points = command.look_ahead(line, own, origin[:2], spaced)
+    return points, Command(int(turn))
 
 
 def _rows(

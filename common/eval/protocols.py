@@ -1,4 +1,4 @@
-"""The ways to score a planner on a scene, and the rule-based planners to compare with."""
+"""The ways to score a planner on a scene or a course, and the rule-based planners to compare with."""
 
 import dataclasses
 import functools
@@ -12,19 +12,26 @@ from ml_collections import ConfigDict
 
 from common import geometry
 from common.arrays import Array, Bool, Float, StaticInt
+from common.data.courses import Courses
+from common.data.loader import Windows
+from common.data.store import Store
 from common.errors import require
 from common.method import Method, Outcome, Params, Plan, Planner, Replay
 from common.scene import DT, Kind, Scene, Tracks, View
+from common.score import course as course_rules
 from common.score import nuplan, pdms
-from common.sim import cameras, closed_loop, idm_planner, pdm_closed, replay
+from common.sim import cameras, closed_loop, course, course_drivers, idm_planner, pdm_closed, replay
 
 PLANNERS: dict[str, Callable[[], Planner]] = {
     "log": replay.Replay,
     "constant_velocity": replay.ConstantVelocity,
     "idm": idm_planner.IDMPlanner,
     "pdm_closed": pdm_closed.PDMClosed,
+    "standing": course_drivers.Standing,
+    "along_route": course_drivers.AlongRoute,
+    "expert": course_drivers.Expert,
 }
-OFFICIAL = ("nr_cls", "r_cls", "pdms")
+OFFICIAL = {"nr_cls": 500, "r_cls": 500, "pdms": 500, "route": 220}  # and the usual number of episodes
 _PLAN_POINTS = 17  # drawn of each plan
 
 
@@ -39,7 +46,7 @@ class Entry(NamedTuple):
     """A function that drives a scene, and the parameters to call it with."""
 
     name: str
-    drive: Callable[[Params, Scene], Any]
+    drive: Callable[[Params, Any], Any]
     params: Params
     digest: str
 
@@ -52,11 +59,17 @@ class Protocol:
     version: str
     view: View
     scenes: int  # at most
-    drive: Callable[[Planner, Params, Scene], Any]
-    judge: Callable[[Scene, Any], Outcome]
+    drive: Callable[[Planner, Params, Any], Any]  # of one of the `cases`: a scene, or a course
+    judge: Callable[[Any, Any], Outcome]
     baselines: tuple[Entry, ...] = ()
     steps: int = 0  # the official length of an episode; 0 if the protocol is not an official one
     replan_every: int | None = None  # steps; None plans once
+    official_every: int | None = None
+    cases: Callable[[Store, str, View, int], Windows | Courses] = Windows
+
+    def admits(self, planner: Planner) -> bool:
+        """A course has no log to replay, and a logged scene no scripts to read."""
+        return not isinstance(planner, closed_loop.Privileged if self.cases is Courses else course.Insider)
 
     def enter(self, driver: Driver) -> Entry:
         return Entry(driver.name, functools.partial(self.drive, driver.planner), driver.params, driver.digest)
@@ -74,7 +87,10 @@ def official(
     baselines: Sequence[Driver] = (),
     fields: tuple[str, str] = ("--protocol", "--replan_hz"),
 ) -> Protocol:
-    """`fields` are the names by which the user knows the protocol and the rate."""
+    """`fields` are the names by which the user knows the protocol and the rate. "route" always replans at 2 Hz.
+
+    Baselines that cannot drive the protocol are left out.
+    """
     require(name in OFFICIAL, fields[0], name, f"one of {', '.join(OFFICIAL)}")
     every = round(1 / (replan_hz * DT)) if 0.1 <= replan_hz <= 10 else 0
     whole = every and abs(every * replan_hz * DT - 1) < 1e-3
@@ -83,10 +99,16 @@ def official(
         protocol = Protocol(
             name, "NAVSIM v1.1", _for_planners(pdms.VIEW), scenes, _propose, _judge_proposal, steps=pdms.STEPS
         )
+    elif name == "route":
+        rates, view = (course.REPLAN_EVERY,) * 2, _for_planners(course.VIEW)
+        protocol = Protocol(
+            name, "drivejax route 1", view, scenes, _drive_course, _judge_course, (), course.STEPS, *rates, Courses
+        )
     else:
         drive, view = functools.partial(_drive_episode, name == "r_cls", every), _for_planners(closed_loop.VIEW)
-        protocol = Protocol(name, "nuplan-devkit 1.2.2", view, scenes, drive, _judge_episode, (), view.future, every)
-    return dataclasses.replace(protocol, baselines=tuple(map(protocol.enter, baselines)))
+        protocol = Protocol(name, "nuplan-devkit 1.2.2", view, scenes, drive, _judge_episode, (), view.future, every, 1)
+    entries = (protocol.enter(driver) for driver in baselines if protocol.admits(driver.planner))
+    return dataclasses.replace(protocol, baselines=tuple(entries))
 
 
 def _for_planners(view: View) -> View:
@@ -118,6 +140,16 @@ def _judge_episode(scene: Scene, episode: nuplan.Episode) -> Outcome:
     failures = {rule: judged[f"{rule}_step"] for rule in nuplan.SCORES[1:]}
     shown = _replay(scene, episode.ego[:, :3], episode.objects, episode.valid, failures, episode.plans)
     return Outcome({name: judged[name] for name in (*nuplan.SCORES, "invalid", "complete")}, shown)
+
+
+def _drive_course(planner: Planner, params: Params, case: course.Course) -> course_rules.Episode:
+    return course.drive(planner, params, case, jax.random.key(0))
+
+
+def _judge_course(case: course.Course, episode: course_rules.Episode) -> Outcome:
+    scores, failures = course_rules.score(case.scene, case.task, episode)
+    plans = episode.plans[(np.arange(len(episode.valid)) // course.REPLAN_EVERY).clip(max=len(episode.plans) - 1)]
+    return Outcome(scores, _replay(case.scene, episode.ego[:, :3], episode.objects, episode.valid, failures, plans))
 
 
 def _propose(planner: Planner, params: Params, scene: Scene) -> Plan:

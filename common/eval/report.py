@@ -54,4 +54,4 @@ def _gallery(study: Study, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         figure = pictures.replays(study.windows[study.windows.rows[place]], panels)
         images = drives[-1][number].images
         seen = None if images is None else pictures.views(images)
-        yield {"reason": reason, "figure": figure, "views": seen, **study.label(place)}
+        yield {"reason": reason, "figure": figure, "views": seen, "label": study.label(place)}

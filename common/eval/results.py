@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from common.data import store
-from common.errors import require
+from common.errors import InputError, require
 from common.eval import report
 from common.eval.protocols import Driver, Protocol
 from common.eval.study import Study
@@ -66,6 +67,12 @@ def evaluate(
     if folder:
         free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
         require(free, "--out", str(folder), "a new or empty folder")
+    for protocol, driver in itertools.product(protocols, drivers):
+        if not protocol.admits(driver.planner):
+            raise InputError(
+                f"{driver.name} cannot drive {protocol.name}. Accepted: log on any protocol but route, "
+                "along_route and expert on route alone, and other planners on all."
+            )
     prepared = store.prepare(data)
     studies = [Study(protocol, prepared, split) for protocol in protocols]
     settings = prepared.fingerprint, split, [s.describe() for s in studies], [(d.name, d.digest) for d in drivers]

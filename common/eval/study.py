@@ -16,15 +16,15 @@ import numpy as np
 from tqdm import tqdm
 
 from common.arrays import Float, Int
+from common.data.courses import Courses
 from common.data.loader import Windows
 from common.data.store import Store
-from common.data.tags import Tag
 from common.eval.intervals import Interval, interval
 from common.eval.protocols import Driver, Entry, Protocol
 from common.files import write_atomically
 from common.mesh import SPLIT, WHOLE, data_mesh, inference_batch, over_scenes
 from common.method import Outcome, Params, Replay
-from common.scene import DT, Scene, View
+from common.scene import DT, View
 
 _AT_ONCE = 2
 
@@ -37,8 +37,8 @@ class Summary(NamedTuple):
 
 
 @functools.lru_cache(1)  # the two closed-loop protocols share their scenes
-def _windows(store: Store, split: str, view: View, scenes: int) -> Windows:
-    return Windows(store, split, view, scenes)
+def _windows(cases: Callable, store: Store, split: str, view: View, scenes: int) -> Windows | Courses:
+    return cases(store, split, view, scenes)
 
 
 @functools.cache
@@ -54,7 +54,7 @@ class Study:
 
     def __init__(self, protocol: Protocol, store: Store, split: str) -> None:
         self.protocol, self.split = protocol, split
-        self.windows = _windows(store, split, protocol.view, protocol.scenes)
+        self.windows = _windows(protocol.cases, store, split, protocol.view, protocol.scenes)
         self.index = jax.tree.map(lambda column: column[self.windows.rows], self.windows.index)
         self.scores: dict[str, Scores] = {}
         self._drives: dict[str, tuple[Any, Params]] = {}
@@ -71,7 +71,7 @@ class Study:
             "episodes": len(steps),
             "seconds": round(float(steps.mean()) * DT, 3),
             "replan_hz": every and 1 / (every * DT),
-            "official": bool((steps == protocol.steps).all() and every in (None, 1)),
+            "official": bool((steps == protocol.steps).all() and every == protocol.official_every),
         }
 
     def compare(self, drivers: Sequence[Driver], folder: Path) -> Summary:
@@ -91,23 +91,28 @@ class Study:
             after.name: {name: self.scores[after.name][name] - old for name, old in self.scores[before.name].items()}
             for before, after in itertools.pairwise(drivers)
         }
-        return Summary(*(jax.tree.map(lambda x: interval(x, self.index.group), each) for each in (self.scores, gains)))
+        return Summary(*({name: self._means(part) for name, part in each.items()} for each in (self.scores, gains)))
+
+    def _means(self, scores: Scores) -> dict[str, Interval]:
+        """Courses also get the success rate of each ability."""
+        means, group = {name: interval(values, self.index.group) for name, values in scores.items()}, self.index.group
+        if isinstance(self.windows, Courses):
+            success, abilities = f"{self.protocol.name}.success", self.windows.abilities
+            for ability in dict.fromkeys(abilities.tolist()):
+                means[f"{success}_{ability}"] = interval(
+                    scores[success][abilities == ability], group[abilities == ability]
+                )
+        return means
 
     def replays(self, name: str, places: Int[np.ndarray, "scene"]) -> list[Replay]:
         """Drives these scenes again. Replays are large, so scoring keeps none."""
         batches = [jax.device_get(outcome.replay) for outcome in self._drive(name, self.windows.rows[places])]
         return [jax.tree.map(lambda x, i=i: x[i % self._batch], batches[i // self._batch]) for i in range(len(places))]
 
-    def label(self, place: int) -> dict[str, Any]:
-        index = self.index
-        return {
-            "log": self.windows.store.log_name(index.log[place]),
-            "ego": int(index.ego[place]),
-            "frame": int(index.frame[place]),
-            "tags": " ".join(str(tag.name).lower() for tag in Tag(int(index.tags[place]))),
-        }
+    def label(self, place: int) -> dict[str, int | str]:
+        return self.windows.label(self.windows.rows[place])
 
-    def _batches(self, rows: Int[np.ndarray, "scene"]) -> Iterator[Scene]:
+    def _batches(self, rows: Int[np.ndarray, "scene"]) -> Iterator[Any]:
         for batch in self.windows.in_order(rows, self._batch):
             yield jax.device_put(batch, jax.NamedSharding(self._mesh, SPLIT))
 
@@ -120,7 +125,13 @@ class Study:
         (drive, params), (scenes,) = self._drives[entry.name], self._batches(self.windows.rows[:1])
         driving = drive.lower(params, scenes)
         programs = driving.as_text(), self._judge.lower(scenes, driving.out_info).as_text()
-        inputs = entry.digest, self.windows.store.fingerprint, self.split, self.windows.rows.tolist()
+        inputs = (
+            entry.digest,
+            self.protocol.version,
+            self.windows.store.fingerprint,
+            self.split,
+            self.windows.rows.tolist(),
+        )
         return hashlib.sha256(repr((programs, inputs)).encode()).hexdigest()[:16]
 
     def _kept_or_measured(self, entry: Entry, folder: Path) -> Scores:

@@ -27,16 +27,24 @@ def tables(result: dict[str, Any]) -> list[Table]:
     """For each protocol, a row for each score, and a column for each baseline, stage and gain."""
     columns = [(name, scores, "") for name, scores in result["baselines"].items()]
     for stage in result["stages"]:
-        columns.append((stage["name"], stage["scores"], ""))
+        columns += [(stage["name"], stage["scores"], "")] if "scores" in stage else []
         columns += [(f"gain of {stage['name']}", stage["gains"], "+")] if "gains" in stage else []
-    return [_table(name, about, columns, result["data"]) for name, about in result["protocols"].items()]
+    main = [_table(name, about, columns, result["data"]) for name, about in result["protocols"].items()]
+    return main + [table for name, scores, sign in columns if not sign and (table := _side_by_side(name, scores)).rows]
+
+
+def _side_by_side(planner: str, scores: dict[str, Interval]) -> Table:
+    """Scores that are named `COLUMN/ROW` get a table of their own."""
+    cells = {tuple(name.split("/", 1)): _cell(value) for name, value in scores.items() if "/" in name}
+    columns, rows = (list(dict.fromkeys(place[axis] for place in cells)) for axis in range(2))
+    body = [[row, *(cells.get((column, row), "") for column in columns)] for row in rows]
+    return Table(f"{planner}, side by side", ["", *columns], body, [])
 
 
 def _table(protocol: str, about: dict[str, Any], columns: list[tuple[str, dict, str]], data: dict[str, Any]) -> Table:
     columns = [column for column in columns if protocol in column[1]]
-    names = sorted(
-        (name for name in columns[0][1] if _protocol_of(name) == protocol), key=lambda name: name != protocol
-    )
+    own = (name for name in columns[0][1] if _protocol_of(name) == protocol and "/" not in name)
+    names = sorted(own, key=lambda name: name != protocol)
     rows, warnings = [], []
     for name in names:
         short = name.rpartition(".")[2]

@@ -12,11 +12,11 @@ from common.method import Params, Plan, Planner
 from common.scene import Ego, Observation, Scene, Tracks, View
 from common.score.nuplan import Episode, counted_steps
 from common.score.pdms import densify
-from common.sim import traffic
+from common.sim import command, traffic
 from common.sim.traffic import Agents, Capacity, Frame, Setting
 from common.vehicle import bicycle, profile, tracker
 
-__all__ = ["VIEW", "Capacity", "Episode", "Privileged", "drive"]
+__all__ = ["VIEW", "Capacity", "Episode", "Past", "Privileged", "drive", "observe", "references", "timed", "tracks"]
 
 VIEW = View(
     history=20,
@@ -50,34 +50,43 @@ class _World(NamedTuple):
     agents: Agents | None
 
 
-class _Past(NamedTuple):
+class Past(NamedTuple):
     """The steps before the present that a planner is shown."""
 
     ego: Float[Array, "time 11"]
     ego_valid: Bool[Array, "time"]
     objects: Frame
 
+    def after(self, ego: Float[Array, "step 11"], objects: Frame) -> "Past":
+        """As many steps as before, of which these are the last."""
+        recent = Past(ego, jnp.ones(len(ego), bool), objects)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[len(ego) :], self, recent)
 
-def _tracks(scene: Scene, frames: Frame) -> Tracks:
+
+def tracks(scene: Scene, frames: Frame) -> Tracks:
     pose, velocity, valid = (field.swapaxes(0, 1) for field in frames)
     return scene.objects._replace(pose=pose, velocity=velocity, valid=valid).during(slice(None))
 
 
-def _observe(scene: Scene, past: _Past, world: _World, step: Int[Array, ""]) -> Observation:
-    now = _Past(world.ego[None], jnp.ones(1, bool), Frame(*(field[None] for field in world.objects)))
+def observe(
+    scene: Scene, guide: command.Guide | None, past: Past, ego: Float[Array, "11"], objects: Frame, step: Int[Array, ""]
+) -> Observation:
+    """What a planner is shown at a step: the simulated past, that step's lights, and the command for where it is."""
+    now = Past(ego[None], jnp.ones(1, bool), Frame(*(field[None] for field in objects)))
     seen = jax.tree.map(lambda *parts: jnp.concatenate(parts), past, now)
-    ego, lights = Ego(seen.ego, seen.ego_valid, scene.ego.body), scene.lights[:, scene.present + step]
-    return Observation(ego, _tracks(scene, seen.objects), scene.map, lights, scene.route, clock=step).recentred()
+    own, lights = Ego(seen.ego, seen.ego_valid, scene.ego.body), scene.lights[:, scene.present + step]
+    route = command.updated(scene.route, scene.map, guide, ego[:2])
+    return Observation(own, tracks(scene, seen.objects), scene.map, lights, route, clock=step).recentred()
 
 
-def _timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:
+def timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:
     """The plan's poses from its time 0 on, and whether they are usable. If not, they say to stand still."""
     poses = jnp.concatenate([(jnp.zeros(3) if plan.start is None else plan.start)[None], plan.poses])
     usable = (abs(poses) < _MAX_COORDINATE).all()
     return jnp.where(usable, poses, 0.0), usable
 
 
-def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> _Reference:
+def references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> _Reference:
     """What the tracker aims for at each of a plan's first steps, in the scene's frame. A short plan holds its end."""
     speed, curvature = profile.fit(poses, profile.Penalty.NUPLAN)
     ahead = np.minimum(np.arange(steps)[:, None] + np.arange(tracker.HORIZON + 1), len(speed) - 1)
@@ -85,9 +94,9 @@ def _references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: 
     return pose, speed[ahead[:, -1]], curvature[ahead[:, :-1]]
 
 
-def _begin(scene: Scene, reactive: bool, capacity: Capacity) -> tuple[Setting | None, _World, _Past]:
+def _begin(scene: Scene, reactive: bool, capacity: Capacity) -> tuple[Setting | None, _World, Past]:
     now = scene.present
-    past = _Past(scene.ego.state[:now], scene.ego.valid[:now], traffic.logged_frame(scene.objects, np.arange(now)))
+    past = Past(scene.ego.state[:now], scene.ego.valid[:now], traffic.logged_frame(scene.objects, np.arange(now)))
     if not reactive:
         return None, _World(scene.ego.state[now], traffic.logged_frame(scene.objects, np.int32(now)), None), past
     setting, agents, frame = traffic.start(scene, capacity)
@@ -124,27 +133,27 @@ def drive(
         raise ValueError(f"replan_every is {replan_every}; it must be a number of steps, 1 or more")
     scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity.fitting(scene)
     valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
+    guide = command.guide(scene.map, scene.route)
 
     def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, Any]:
         complete = jnp.bool_(True) if world.agents is None else world.agents.complete
         return _advance(scene, setting, world, *inputs, capacity), (world.ego, world.objects, complete)
 
-    def replan(carry: tuple[_World, _Past, Any], steps: Array) -> tuple[tuple[_World, _Past, Any], tuple[Any, ...]]:
+    def replan(carry: tuple[_World, Past, Any], steps: Array) -> tuple[tuple[_World, Past, Any], tuple[Any, ...]]:
         (world, past, state), step = carry, steps[0]
         frame = world.ego[:3]
         briefed = planner.brief(params, scene, step, frame) if isinstance(planner, Privileged) else state
-        plan, briefed = planner.plan(params, briefed, _observe(scene, past, world, step), jax.random.fold_in(key, step))
-        poses, usable = _timed(plan)
-        references = _references(densify(poses[0], poses[1:], int(plan.stride)), frame, replan_every)
-        world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, references))
+        observation = observe(scene, guide, past, world.ego, world.objects, step)
+        plan, briefed = planner.plan(params, briefed, observation, jax.random.fold_in(key, step))
+        poses, usable = timed(plan)
+        aims = references(densify(poses[0], poses[1:], int(plan.stride)), frame, replan_every)
+        world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, aims))
         ticks = ego, objects, complete & plan.complete
-        recent = _Past(ego, jnp.ones(replan_every, bool), objects)
-        past = jax.tree.map(lambda *parts: jnp.concatenate(parts)[replan_every:], past, recent)
         state = state if isinstance(planner, Privileged) else briefed
-        return (world, past, state), (ticks, geometry.to_world(poses, frame), usable)
+        return (world, past.after(ego, objects), state), (ticks, geometry.to_world(poses, frame), usable)
 
     steps = np.arange(len(valid) + -len(valid) % replan_every).reshape(-1, replan_every)
     ticks, plans, usable = jax.lax.scan(replan, (world, past, planner.init_state()), steps)[1]
     ego, objects, complete = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:])[: len(valid)], ticks)
     invalid = (~usable & valid[steps[:, 0]]).any()
-    return Episode(ego, _tracks(scene, objects), valid, invalid, (complete | ~valid).all(), plans)
+    return Episode(ego, tracks(scene, objects), valid, invalid, (complete | ~valid).all(), plans)
