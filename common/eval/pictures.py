@@ -41,10 +41,10 @@ def curve(points: list[dict[str, int | float]], name: str) -> Figure:
 
 
 def _path(lines: Float[np.ndarray, "line point 2"]) -> dict[str, list]:
-    """Separate lines as one trace, with gaps between them."""
+    """Separate lines as one trace, with gaps between them. It is never empty, or Plotly would keep the last frame's."""
     points = np.pad(lines.astype(float).round(2), ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
     x, y = ([value if math.isfinite(value) else None for value in column] for column in points.T.tolist())
-    return {"x": x, "y": y}
+    return {"x": x or [None], "y": y or [None]}
 
 
 def _style(name: str, colour: str, width: float = 1.0, **more: Any) -> dict[str, Any]:
@@ -98,9 +98,9 @@ def _moving(scene: Scene, replay: Replay, step: int, shown: np.ndarray) -> list[
         _path(np.zeros((0, 1, 2)) if replay.plans is None else replay.plans[step, None, :, :2]),
     ]
     failed = {rule: int(at) for rule, at in replay.failures.items() if 0 <= at <= step}
-    marks = replay.centre[0, list(failed.values()), :2].astype(float).round(2)
+    marks = replay.centre[0, list(failed.values()), :2]
     labels = ["<br>" * i + f"{rule}, {at * replay.stride * DT:.1f} s" for i, (rule, at) in enumerate(failed.items())]
-    return [*traces, {"x": marks[:, 0].tolist(), "y": marks[:, 1].tolist(), "text": labels}]
+    return [*traces, _path(marks[None]) | {"text": [*labels, ""]}]
 
 
 def _moving_styles() -> list[dict[str, Any]]:
