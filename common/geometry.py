@@ -107,7 +107,7 @@ def overlap(a: Box, b: Box) -> Bool[Array, "..."]:
 
 def time_to_overlap(a: Box, b: Box, velocity: Float[Array, "... 2"]) -> Float[Array, "..."]:
     """When `b`, at this velocity relative to `a`, first meets it: 0 if they overlap, and infinity if they never do."""
-    dx, dy, first, last = b.x - a.x, b.y - a.y, jnp.zeros(()), jnp.inf
+    dx, dy, first, last = b.x - a.x, b.y - a.y, jnp.zeros(()), jnp.array(jnp.inf)
     cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
     for own, other in (a, b), (b, a):
         along = own.cos, own.sin, own.half_length + other.half_length * cos + other.half_width * sin

@@ -4,7 +4,6 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from common.arrays import Array, StaticInt
 from common.method import Outcome, Params, Replay
@@ -35,7 +34,7 @@ class Assessor:
             return paths, rewards.conduct(world, paths, sizes.stride)
 
         likeliest = network.style_logits(context, network.present(context)).argmax(axis=-1)
-        uniform = np.arange(network.settings.styles * bool(sizes.reactive))[:, None].repeat(sizes.reactive, axis=1)
+        uniform = jnp.arange(network.settings.styles * bool(sizes.reactive))[:, None].repeat(sizes.reactive, axis=1)
         played = jax.vmap(play)(jnp.vstack([likeliest, uniform]))
         paths, judged = jax.tree.map(lambda field: field[0], played)
         own = rewards.own_rewards(world, paths, judged, sizes.stride)[0] + rewards.safety(judged.collided[:1])

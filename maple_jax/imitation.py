@@ -70,7 +70,7 @@ class Imitation:
         noise = jax.random.normal(keys[1], (sizes.steps, drivers, network.settings.latent))
         made = imagine(network, context, network.pool.team(context.command, style[: sizes.reactive]), noise, teacher)
         states, times = jax.tree.map(lambda field: field[:-1], made.states), jnp.arange(sizes.steps) * sizes.stride
-        target, known = jax.vmap(lambda *each: world.targets(actors, *each, settings))(states, times)
+        target, known = jax.vmap(lambda now, time: world.targets(actors, now, time, settings))(states, times)
 
         taught, pose = np.append(0, pupils), actors.placed(states.pose)
         hidden, *given = (each.swapaxes(0, 1)[taught] for each in (made.hidden, states.speed, target, known, pose))

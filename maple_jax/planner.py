@@ -46,7 +46,7 @@ class Maple:
     @functools.cached_property
     def _blueprints(self) -> dict[str, Blueprint[Any]]:
         policy = self.model, self.rollout, self.perception, self.decoder, jnp.dtype(self.precision)
-        sight = {
+        sight: dict[str, Any] = {
             "vision": functools.partial(ViT, self.vit, (self.rig.height, self.rig.width)),
             "perception": functools.partial(Perception, self.perception, self.vit.width, self.vit.remat),
         }

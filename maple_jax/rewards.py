@@ -92,7 +92,7 @@ def _encounters(world: World, paths: Paths, centre: Array, stride: int) -> tuple
     collided = (contact & meets)[:, 1:].reshape(count, times - 1, -1).any(axis=-1)
 
     def at_steps(boxes: Box) -> Box:
-        return Box(*(field[..., stride::stride, :] for field in boxes[:4]), *boxes[4:])
+        return boxes._replace(**{name: getattr(boxes, name)[..., stride::stride, :] for name in Box._fields[:4]})
 
     velocity = paths.speed[:, 1:, None] * geometry.direction(centre[:, 1:, 2])
     theirs = jnp.concatenate([velocity, tracks.velocity[:, ticks][:, stride::stride]]).swapaxes(0, 1)

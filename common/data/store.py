@@ -9,6 +9,7 @@ import pathlib
 import tempfile
 import threading
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,17 @@ class Store:
             return self._tables[table][number]
 
 
-def prepare(config: ConfigDict) -> Store:
-    """The store for the `data` section of a config, built first if the cache lacks it."""
+def find_jobs(config: ConfigDict) -> tuple[ModuleType, list[Job]]:
+    """The source of the `data` section of a config, and its work. It opens no file, so it is a quick check."""
     if config.source not in _SOURCES:
         raise InputError(f"data.source is {config.source!r}; accepted: {', '.join(_SOURCES)}.")
     source = importlib.import_module(_SOURCES[config.source])
-    jobs = source.jobs(config)
+    return source, source.jobs(config)
+
+
+def prepare(config: ConfigDict) -> Store:
+    """The store for the `data` section of a config, built first if the cache lacks it."""
+    source, jobs = find_jobs(config)
     fingerprint = _fingerprint(config, source.VERSION, jobs)
     directory = cache_folder(config.cache_dir) / f"{config.source}-{fingerprint}"
     if not directory.exists():

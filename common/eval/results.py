@@ -27,7 +27,7 @@ def write_results(
     **data: Any,
 ) -> dict[str, Any]:
     """`progress` has each stage's record of training, and `data` more entries for the result's data section."""
-    stages = {
+    stages: dict[str, dict[str, Any]] = {
         name: {"name": name} | {key: value for key, value in record.items() if key != "curves"}
         for name, record in (progress or {}).items()
     }

@@ -18,7 +18,7 @@ def attend(
     causal: bool,
 ) -> Float[Array, "batch token head depth"]:
     """Attention within each sequence, by cuDNN's fused kernel where that applies."""
-    batch, tokens, sources = *query.shape[:2], keys.shape[1]
+    batch, tokens, sources = len(query), query.shape[1], keys.shape[1]
     if not _can_fuse(query):
         return attend_masked(query, keys, values, jnp.tri(tokens, dtype=bool) if causal else None)
     # JAX refuses to differentiate the kernel at odd lengths, so a hidden token is appended.

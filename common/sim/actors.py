@@ -128,7 +128,7 @@ def step(
     """The motion a step after `time`, the step of the episode that `now` shows."""
     boxes = Box(*map(jnp.append, geometry.box(now.pose, actors.size), ego))
     gap, cos = jax.vmap(gaps, (0, 0, 0, None))(actors.rail, motion.place, actors.size, boxes)
-    others = jnp.append(now.valid, True) & ~np.eye(*gap.shape, dtype=bool)
+    others = jnp.append(now.valid, True) & ~np.eye(len(gap), len(gap) + 1, dtype=np.bool_)
     gap = jnp.where(now.valid[:, None] & others & (actors.yields[:, None] | (cos > _SAME_WAY)), gap, FAR)
     gap = jnp.column_stack([gap, _light_gap(actors, motion, time)])
     speed = motion.speed[:, None]

@@ -65,5 +65,6 @@ def updated(route: Route, road: RoadMap, along: Guide | None, point: Float[Array
     holds = polygons.contains(road.blocks, point)[route.blocks[along.step]] & (along.step >= 0)
     squared = jnp.where(along.step >= 0, geometry.project_on_segments(point, along.line)[1], jnp.inf)
     step = jnp.where(holds.any(), jnp.where(holds, along.step, -1).max(), along.step[squared.argmin()])
-    command = look_ahead(along.line, along.step == step, point, np.zeros(0, np.float32))[0]
+    # An empty NumPy array here would become an operand of `shard_map`, on which XLA crashes.
+    command = look_ahead(along.line, along.step == step, point, jnp.zeros(0))[0]
     return route._replace(command=jnp.where(step >= 0, command, route.command))

@@ -11,7 +11,7 @@ from common import geometry, polygons
 from common.arrays import Array, Bool, Float, Int, Key
 from common.errors import require
 from common.method import Params, Plan, Planner
-from common.scene import DT, Body, Light, Scene, State, View
+from common.scene import DT, Body, Light, Scene, State, Tracks, View
 from common.score.course import Ending, Episode, Task
 from common.score.pdms import densify
 from common.sim import actors, closed_loop, command
@@ -129,7 +129,7 @@ def _begin(course: Course) -> tuple[Scene, World, Past]:
     first = actors.frame(cast, motion)
     world = World(jnp.int32(0), scene.ego.state[now], zero, zero, motion, first, jnp.int32(0), jnp.int32(Ending.NONE))
     past = Past(scene.ego.state[:now], scene.ego.valid[:now], actors.history(cast, int(now)))
-    objects = scene.objects._make([*(field[:, None] for field in first), cast.size, cast.kind])
+    objects = Tracks(first.pose[:, None], first.velocity[:, None], first.valid[:, None], cast.size, cast.kind)
     return scene._replace(objects=objects), world, past
 
 

@@ -64,6 +64,7 @@ def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
         data_mesh(stage.batch_size, f"{stage.name}.batch_size")
     chosen = protocols.of_run(config.eval, method)
     workdir.check(config)
+    store.find_jobs(config.data)
     params = method.init(jax.random.key(config.seed))
     data = store.prepare(config.data)
     studies = [Study(protocol, data, config.eval.split) for protocol in chosen]

@@ -169,7 +169,7 @@ def test_one_usable_log_is_not_enough(tmp_path, in_threads):
         ({"path": "empty"}, r"data.path: empty holds no Argoverse 2 log; accepted"),
         ({"test_fraction": 0.95}, r"data.test_fraction is 0.95; accepted"),
         ({"cache_dir": "file/cache"}, r"data.cache_dir: cannot write"),
-        ({"source": "sumo"}, r"data.path is .* 'sumo', which reads no files"),
+        ({"source": "sumo"}, r"data.path: .* holds no road network"),
         ({"source": "sumo", "path": "", "sumo": {"train_networks": 0}}, r"data.sumo.train_networks is 0; accepted"),
     ],
 )

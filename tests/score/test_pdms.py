@@ -71,7 +71,8 @@ def test_an_invalid_proposal_scores_zero_and_leaves_the_others_alone(value):
     found, expected = score(scene, broken), score(scene)
     assert found["invalid"].tolist() == [False, True, False, False] and expected["score"][BRAKE] > 0.5
     for name in found.keys() - {"invalid", "complete"}:
-        np.testing.assert_array_equal(found[name], np.where(found["invalid"], 0, expected[name]))
+        np.testing.assert_array_equal(found[name][~found["invalid"]], expected[name][~found["invalid"]])
+        assert name == "states" or found[name][BRAKE] == (-1 if name.endswith("_step") else 0)
 
 
 def test_a_scene_that_dropped_objects_or_ends_early_says_so():

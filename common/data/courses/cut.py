@@ -38,7 +38,7 @@ def _signals(draft: Draft, streets: Streets, way: Way, first: float) -> tuple[Si
     place, light = np.full(_SIGNALS, FAR, np.float32), np.full((_SIGNALS, len(draft.lights)), Light.GREEN, np.int8)
     kept = np.flatnonzero(lit)[:_SIGNALS]
     place[: len(kept)], light[: len(kept)] = way.starts[kept] - first, draft.lights.T[streets.signal[way.lanes[kept]]]
-    return Signals(place, light), len(kept) == lit.sum()
+    return Signals(place, light), bool(len(kept) == lit.sum())
 
 
 def _actor(draft: Draft, streets: Streets, actor: Actor, origin: Float[np.ndarray, "3"]) -> tuple[tuple, bool]:

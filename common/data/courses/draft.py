@@ -107,7 +107,7 @@ def _queue(rng: np.random.Generator, streets: Streets, way: Way, red: Float[np.n
     actors = []
     for place in (rng.uniform(0.0, 60.0) - rng.uniform(20.0, 55.0, rng.integers(2, 6)).cumsum()).tolist():
         room = min(red[red > place], default=FAR) - place - EGO[0]
-        if room > 0 and not streets.lanes.is_connector[way.lanes[max(np.searchsorted(way.starts, place) - 1, 0)]]:
+        if room > 0 and not streets.lanes.is_connector[way.lanes[np.searchsorted(way.starts[1:], place)]]:
             speed = min(0.9 * float(way.at(place)[3]), float(np.sqrt(3.0 * room)))
             actors.append(Actor(way, place, speed, car_size(rng), script=((0.0, FAR),), yields=True))
     return actors

@@ -85,7 +85,7 @@ class Streets:
         self.length, self.entry = np.add.reduceat(lengths, centre.offsets[:-1]), poses[centre.offsets[:-1]]
         self.turn = geometry.wrap(poses[centre.offsets[1:] - 1, 2] - self.entry[:, 2]) * road.lanes.is_connector
         self.limit = np.where(road.lanes.speed_limit > 0, road.lanes.speed_limit, _DEFAULT_LIMIT)
-        self.control = np.append(road.stop_lines.kind, -1)[road.lanes.stop_line]
+        self.control = np.append(road.stop_lines.kind, np.int32(-1))[road.lanes.stop_line]
         self.signal = np.full(len(self.length), -1)  # each lane's column in the log's lights
         self.signal[log.signal_lanes] = np.arange(len(log.signal_lanes))
         self.usable = (self.control != Control.STOP) & np.append((log.lights == Light.GREEN).any(axis=0), True)[
