@@ -50,7 +50,7 @@ _SMALL = {
     "finetune.warmup": 0.02,
     "finetune.final": 0.0,
     "finetune.clip": 1.0,
-    "reward.progress": 2.5,  # offsets the caution that hard scenes teach
+    "reward.progress": 3.25,  # offsets the caution that hard scenes teach
     "rl.kl": 0.2,
     "rl.top_k": 0,
     "rl.hard_share": 0.7,
