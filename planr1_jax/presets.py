@@ -74,7 +74,6 @@ _TINY = _SMALL | {
     "rl.hard_share": 0.0,
     "eval.scenes": 64,
     "eval.episodes": 8,
-    "eval.protocols": ("r_cls",),
     "eval.baselines": (),
     "data.sumo.train_networks": 2,
     "data.sumo.validation_networks": 1,

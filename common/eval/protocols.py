@@ -66,13 +66,15 @@ class Protocol:
     replan_every: int | None = None  # steps; None plans once
     official_every: int | None = None
     cases: Callable[[Store, str, View, int], Windows | Courses] = Windows
+    switches: Params = dataclasses.field(default_factory=dict)  # join the parameters, so protocols can share a program
 
     def admits(self, planner: Planner) -> bool:
         """A course has no log to replay, and a logged scene no scripts to read."""
         return not isinstance(planner, closed_loop.Privileged if self.cases is Courses else course.Insider)
 
     def enter(self, driver: Driver) -> Entry:
-        return Entry(driver.name, functools.partial(self.drive, driver.planner), driver.params, driver.digest)
+        drive = functools.partial(self.drive, driver.planner)
+        return Entry(driver.name, drive, driver.params | self.switches, driver.digest)
 
 
 def rule_based(name: str, field: str) -> Driver:
@@ -105,8 +107,9 @@ def official(
             name, "drivejax route 1", view, scenes, _drive_course, _judge_course, (), course.STEPS, *rates, Courses
         )
     else:
-        drive, view = functools.partial(_drive_episode, name == "r_cls", every), _for_planners(closed_loop.VIEW)
+        drive, view = functools.partial(_drive_episode, every), _for_planners(closed_loop.VIEW)
         protocol = Protocol(name, "nuplan-devkit 1.2.2", view, scenes, drive, _judge_episode, (), view.future, every, 1)
+        protocol = dataclasses.replace(protocol, switches={"reactive": np.array(name == "r_cls")})
     entries = (protocol.enter(driver) for driver in baselines if protocol.admits(driver.planner))
     return dataclasses.replace(protocol, baselines=tuple(entries))
 
@@ -127,8 +130,10 @@ def of_run(settings: ConfigDict, method: Method) -> list[Protocol]:
     return [own, *(official(name, *rest) for name in dict.fromkeys(settings.protocols))]
 
 
-def _drive_episode(reactive: bool, every: int, planner: Planner, params: Params, scene: Scene) -> nuplan.Episode:
+def _drive_episode(every: int, planner: Planner, params: Params, scene: Scene) -> nuplan.Episode:
     """Its plans are cut down to what the report draws: the one in force at each step."""
+    params = dict(params)
+    reactive = params.pop("reactive")
     episode = closed_loop.drive(planner, params, scene, jax.random.key(0), reactive=reactive, replan_every=every)
     assert episode.plans is not None
     drawn = np.linspace(0, episode.plans.shape[1] - 1, _PLAN_POINTS).astype(int)

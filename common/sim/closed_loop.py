@@ -94,23 +94,35 @@ def references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: i
     return pose, speed[ahead[:, -1]], curvature[ahead[:, :-1]]
 
 
-def _begin(scene: Scene, reactive: bool, capacity: Capacity) -> tuple[Setting | None, _World, Past]:
+class _Traffic(NamedTuple):
+    setting: Setting
+    capacity: Capacity
+    reactive: bool | Bool[Array, ""]
+
+
+def _begin(scene: Scene, reactive: bool | Bool[Array, ""], capacity: Capacity) -> tuple[_Traffic | None, _World, Past]:
     now = scene.present
     past = Past(scene.ego.state[:now], scene.ego.valid[:now], traffic.logged_frame(scene.objects, np.arange(now)))
-    if not reactive:
-        return None, _World(scene.ego.state[now], traffic.logged_frame(scene.objects, np.int32(now)), None), past
+    logged = traffic.logged_frame(scene.objects, np.int32(now))
+    if reactive is False:
+        return None, _World(scene.ego.state[now], logged, None), past
     setting, agents, frame = traffic.start(scene, capacity)
-    return setting, _World(scene.ego.state[now], frame, agents), past
+    frame = jax.tree.map(lambda simulated, replayed: jnp.where(reactive, simulated, replayed), frame, logged)
+    return _Traffic(setting, capacity, reactive), _World(scene.ego.state[now], frame, agents), past
 
 
-def _advance(
-    scene: Scene, setting: Setting | None, world: _World, step: Array, reference: _Reference, capacity: Capacity
-) -> _World:
+def _advance(scene: Scene, others: _Traffic | None, world: _World, step: Array, reference: _Reference) -> _World:
     wheelbase, time = scene.ego.body.wheelbase, scene.present + step + 1
     ego = bicycle.step(world.ego, tracker.control(world.ego, *reference, wheelbase), wheelbase)
-    if setting is None or world.agents is None:
-        return _World(ego, traffic.logged_frame(scene.objects, time), None)
-    agents, frame = traffic.step(scene, setting, world.agents, world.ego, time, capacity)
+
+    def replayed() -> tuple[Agents | None, Frame]:
+        return world.agents, traffic.logged_frame(scene.objects, time)
+
+    def simulated() -> tuple[Agents | None, Frame]:
+        assert others is not None and world.agents is not None
+        return traffic.step(scene, others.setting, world.agents, world.ego, time, others.capacity)
+
+    agents, frame = replayed() if others is None else jax.lax.cond(others.reactive, simulated, replayed)
     return _World(ego, frame, agents)
 
 
@@ -120,7 +132,7 @@ def drive(
     scene: Scene,
     key: Key[Array, ""],
     *,
-    reactive: bool,
+    reactive: bool | Bool[Array, ""],
     replan_every: int = 1,
     capacity: Capacity | None = None,
 ) -> Episode:
@@ -128,16 +140,17 @@ def drive(
 
     The planner runs every `replan_every` steps of 0.1 s, and the tracker follows its last plan in between. It is shown
     the simulated past in the ego's present frame, without cameras. The official protocol replans at every step.
+    With an array for `reactive`, one compiled program serves both kinds of traffic.
     """
     if replan_every < 1:
         raise ValueError(f"replan_every is {replan_every}; it must be a number of steps, 1 or more")
     scene, capacity = jax.tree.map(jnp.asarray, scene), capacity or Capacity.fitting(scene)
-    valid, (setting, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
+    valid, (others, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
     guide = command.guide(scene.map, scene.route)
 
     def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, Any]:
-        complete = jnp.bool_(True) if world.agents is None else world.agents.complete
-        return _advance(scene, setting, world, *inputs, capacity), (world.ego, world.objects, complete)
+        complete = jnp.bool_(True) if world.agents is None else world.agents.complete | ~jnp.bool_(reactive)
+        return _advance(scene, others, world, *inputs), (world.ego, world.objects, complete)
 
     def replan(carry: tuple[_World, Past, Any], steps: Array) -> tuple[tuple[_World, Past, Any], tuple[Any, ...]]:
         (world, past, state), step = carry, steps[0]

@@ -93,6 +93,6 @@ def episode(batch: int, precision: str) -> Workload:
     protocol = protocols.official("r_cls", batch, 10.0)
 
     def scored(params: Params, scene: Scene) -> object:
-        return protocol.judge(scene, protocol.drive(planner, params, scene)).scores
+        return protocol.judge(scene, protocol.drive(planner, params | protocol.switches, scene)).scores
 
     return _over_scenes(scored, town.VIEW, batch, precision)

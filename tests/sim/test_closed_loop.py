@@ -126,3 +126,14 @@ def test_the_idm_planner_stops_behind_a_standing_car():
 def test_the_idm_planner_waits_at_red_and_goes_at_green():
     ego = idm(speed=8.0, red=range(110))
     assert 44 < ego[110, State.X] + FRONT < 50 < ego[-1, State.X] + FRONT
+
+
+def test_one_program_serves_replayed_and_reactive_traffic():
+    scene = scene_of(mover(-20.0, speed=12.0), speed=5.0)
+
+    def follower(reactive):
+        return closed_loop.drive(Replay(), {}, scene, jax.random.key(0), reactive=reactive).objects.pose[0, :, 0]
+
+    either = jax.jit(follower)
+    np.testing.assert_allclose(either(np.array(False)), -20.0 + 12.0 * DT * np.arange(STEPS), atol=1e-3)
+    assert (either(np.array(True)) < 5.0 * DT * np.arange(STEPS) - 1.0).all()
