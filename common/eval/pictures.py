@@ -32,6 +32,7 @@ _LAYOUT: dict[str, Any] = {
     "margin": {"l": 40, "r": 10, "t": 40, "b": 30},
     "font": {"size": 12},
     "plot_bgcolor": "white",
+    "legend": {"tracegroupgap": 0},
 }
 
 
