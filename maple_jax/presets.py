@@ -8,7 +8,7 @@ from common.errors import require
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.sim.cameras import Rig
-from common.train.config import base_config
+from common.train.config import SMOKE_TEST, base_config
 from common.train.optimiser import Schedule
 from maple_jax import settings
 
@@ -83,8 +83,6 @@ _SMALL = {
     "eval.scenes": 1000,
 }
 _TINY = _SMALL | {
-    "quick_compile": True,
-    "checkpoints": 3,
     "rig.height": 8,
     "rig.width": 16,
     "perception.merge": (2, 1, 1),
@@ -106,12 +104,8 @@ _TINY = _SMALL | {
     "eval.scenes": 16,
     "eval.episodes": 10,
     "eval.baselines": (),
-    "data.sumo.train_networks": 2,
-    "data.sumo.validation_networks": 1,
-    "data.sumo.test_networks": 2,
-    "data.sumo.seconds": 60,
 }
-PRESETS = {"tiny": _TINY, "small": _SMALL, "paper": _PAPER}
+PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:

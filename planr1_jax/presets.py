@@ -5,7 +5,7 @@ from dataclasses import asdict
 from ml_collections import ConfigDict
 
 from common.errors import require
-from common.train.config import base_config
+from common.train.config import SMOKE_TEST, base_config
 from common.train.optimiser import Schedule
 from planr1_jax.settings import HORIZON, InputSettings, ModelSettings, RewardSettings, RLSettings
 
@@ -59,8 +59,6 @@ _SMALL = {
     "eval.replan_hz": 2.0,
 }
 _TINY = _SMALL | {
-    "quick_compile": True,
-    "checkpoints": 3,
     "model.tokens": 128,
     "model.width": 32,
     "model.blocks": 1,
@@ -75,12 +73,8 @@ _TINY = _SMALL | {
     "eval.scenes": 64,
     "eval.episodes": 8,
     "eval.baselines": (),
-    "data.sumo.train_networks": 2,
-    "data.sumo.validation_networks": 1,
-    "data.sumo.test_networks": 2,
-    "data.sumo.seconds": 60,
 }
-PRESETS = {"tiny": _TINY, "small": _SMALL, "paper": _PAPER}
+PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:

@@ -8,7 +8,7 @@ from common.errors import require
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.sim.cameras import Rig
-from common.train.config import base_config
+from common.train.config import SMOKE_TEST, base_config
 from common.train.optimiser import Schedule
 from reflect_jax.settings import LossSettings, ModelSettings, RLSettings, ServingSettings
 from reflect_jax.tokens import Grid
@@ -56,8 +56,6 @@ _SMALL = {
     "eval.episodes": 2000,
 }
 _TINY = _SMALL | {
-    "quick_compile": True,
-    "checkpoints": 3,
     "rig.height": 16,
     "rig.width": 32,
     "decoder.width": 32,
@@ -72,12 +70,8 @@ _TINY = _SMALL | {
     "eval.scenes": 32,
     "eval.episodes": 32,
     "eval.baselines": ("constant_velocity",),
-    "data.sumo.train_networks": 2,
-    "data.sumo.validation_networks": 1,
-    "data.sumo.test_networks": 2,
-    "data.sumo.seconds": 60,
 }
-PRESETS = {"tiny": _TINY, "small": _SMALL, "paper": _PAPER}
+PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:

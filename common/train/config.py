@@ -19,6 +19,14 @@ from common.errors import InputError, require
 from common.method import Method
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+SMOKE_TEST = {  # what every `tiny` preset sets
+    "quick_compile": True,
+    "checkpoints": 3,
+    "data.sumo.train_networks": 2,
+    "data.sumo.validation_networks": 1,
+    "data.sumo.test_networks": 2,
+    "data.sumo.seconds": 60,
+}
 
 
 def base_config(method: str) -> ConfigDict:
