@@ -85,5 +85,5 @@ class Windows:
         return iter(dataset.to_iter_dataset(_READ))
 
 
-def stack(scenes: Sequence[Scene]) -> Scene:
-    return jax.tree.map(lambda *leaves: np.array(leaves), *scenes)
+def stack[Case](cases: Sequence[Case]) -> Case:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *cases)

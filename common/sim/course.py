@@ -146,7 +146,8 @@ def drive(planner: Planner, params: Params, course: Course, key: Key[Array, ""])
 
     def replan(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         world, past, state, memory, complete, ticks, plans = carry
-        number, observation = world.step // REPLAN_EVERY, closed_loop.observe(scene, guide, past, *_shown(world))
+        number = world.step // REPLAN_EVERY
+        observation = closed_loop.observe(scene, guide, past, world.ego, world.objects, world.step)
         state = planner.read(state, course, world) if isinstance(planner, Insider) else state
         plan, state = planner.plan(params, state, observation, jax.random.fold_in(key, world.step))
         move, poses, usable = _steering(name, plan, world, scene.ego.body)
@@ -170,10 +171,6 @@ def drive(planner: Planner, params: Params, course: Course, key: Key[Array, ""])
     carry = world, past, planner.init_state(), memory, jnp.bool_(True), ticks, jnp.zeros((rounds, _PLAN_POINTS, 3))
     world, *_, complete, ticks, plans = jax.lax.while_loop(goes_on, replan, carry)
     return _episode(scene, world, ticks, complete, plans)
-
-
-def _shown(world: World) -> tuple[Array, Frame, Array]:
-    return world.ego, world.objects, world.step
 
 
 def _kept(world: World) -> _Ticks:

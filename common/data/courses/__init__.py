@@ -15,6 +15,7 @@ from common.data.courses.sites import ABILITIES, Hazard, Sites
 from common.data.courses.streets import Streets
 from common.data.crop import MapCropper
 from common.data.index import Index
+from common.data.loader import stack
 from common.data.sizing import fit_view
 from common.data.store import Store
 from common.errors import InputError
@@ -78,7 +79,7 @@ class Courses:
     def in_order(self, rows: Int[np.ndarray, "row"], size: int) -> Iterator[Course]:
         """These rows in full batches; the last row is repeated to fill the last."""
         for batch in np.pad(rows, (0, -len(rows) % size), mode="edge").reshape(-1, size):
-            yield jax.tree.map(lambda *leaves: np.array(leaves), *map(self.course, batch))
+            yield stack([self.course(row) for row in batch])
 
     def _cut(self, row: int | np.integer, view: View) -> Scene:
         drawn = self._drawn[row]
