@@ -15,6 +15,7 @@ from maple_jax.perception import Detections, box_code
 
 _BOX_WEIGHTS = 0.25 * np.float32([2, 2, 1, 1, 1, 1, 1, 0.2, 0.2])
 _OBJECT_FOCAL, _LINE_FOCAL, _LIGHT_FOCAL, _POINT_WEIGHT, _MOTION_WEIGHT = 2.0, 1.5, 2.0, 0.02, 0.25
+_FORBIDDEN = 1e5  # above any cost
 _SAME_OBJECT = 4.0  # metres between a detection and its label, beyond which it is a phantom
 _FOUND_OBJECT, _FOUND_POINT = 2.0, 1.0  # metres, for the accuracies
 
@@ -42,8 +43,10 @@ def match(
     cost = (_focal(logits, jnp.ones_like(logits)) - absent).T[kind] + error
     # A cost that is not finite would never let the search end.
     finite = jnp.nan_to_num(jax.lax.stop_gradient(cost), nan=0.0).clip(-1e4, 1e4)
-    rows, columns = optax.assignment.hungarian_algorithm(jnp.where(valid[:, None], finite, 0.0))
-    pairs = jnp.zeros(cost.shape, bool).at[rows, columns].set(valid[rows])
+    # An empty label gets a column of its own. Among equal costs its search would visit every query that is taken.
+    spare = jnp.where(np.eye(len(valid), dtype=bool) & ~valid, 0.0, _FORBIDDEN)
+    padded = jnp.column_stack([jnp.where(valid[:, None], finite, _FORBIDDEN), spare])
+    pairs = jnp.zeros(cost.shape, bool).at[optax.assignment.hungarian_algorithm(padded)].set(True, mode="drop")
     return pairs, absent.sum() + cost.sum(where=pairs)
 
 

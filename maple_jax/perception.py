@@ -42,7 +42,7 @@ def box_code(objects: Objects) -> Float[Array, "object 9"]:
 
 
 class Perception(nnx.Module):
-    def __init__(self, settings: PerceptionSettings, patch_width: int, remat: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, settings: PerceptionSettings, patch_width: int, remat: str, rngs: nnx.Rngs) -> None:
         self.settings, width = settings, settings.width
         self.projector = MLP(patch_width * math.prod(settings.merge), 2 * width, width, rngs)
         self.position, self.norm = MLP(3 * len(_DEPTHS) + 1, width, width, rngs, gain=0.5), LayerNorm(width)

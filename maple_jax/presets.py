@@ -13,10 +13,12 @@ from common.train.optimiser import Schedule
 from maple_jax import settings
 
 _RIG = Rig((55.0, 0.0, -55.0, -110.0, 180.0, 110.0), 640, 640, horizontal_fov=70.0, vertical_fov=43.0, pitch=0.0)
-_VIT_LARGE = ViTSettings(16, 1024, 16, 24, 4096, layer_scale=False, epsilon=1e-12, pixels="symmetric", remat=True)
-_QWEN = DecoderSettings(width=1536, heads=12, kv_heads=2, layers=28, ffn_width=8960, remat=True)
+_VIT_LARGE = ViTSettings(16, 1024, 16, 24, 4096, layer_scale=False, epsilon=1e-12, pixels="symmetric")
+_QWEN = DecoderSettings(width=1536, heads=12, kv_heads=2, layers=28, ffn_width=8960)
 _PAPER = {
     "precision": "bfloat16",
+    "vit.remat": "cheap",
+    "decoder.remat": "cheap",
     "pretrained.vit": "google/vit-large-patch16-384",
     "pretrained.decoder": "Qwen/Qwen2.5-1.5B",
     "data.sumo.train_networks": 200,
@@ -35,7 +37,6 @@ _SMALL = {
     "vit.ffn_width": 64,
     "vit.class_token": False,
     "vit.epsilon": 1e-6,
-    "vit.remat": False,
     "perception.merge": (2, 4, 1),
     "perception.width": 64,
     "perception.heads": 4,
@@ -53,7 +54,6 @@ _SMALL = {
     "decoder.layers": 2,
     "decoder.ffn_width": 192,
     "decoder.rope_theta": 10_000.0,
-    "decoder.remat": False,
     "model.instruction_tokens": 1,
     "model.lora_rank": 0,
     "model.latent": 8,

@@ -69,7 +69,7 @@ class _Layer(nnx.Module):
 class QueryDecoder(nnx.Module):
     """`count` queries for things, then the scene queries."""
 
-    def __init__(self, settings: PerceptionSettings, count: int, remat: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, settings: PerceptionSettings, count: int, remat: str, rngs: nnx.Rngs) -> None:
         self.counts, self.remat, width = (count, settings.scene_queries), remat, settings.width
         self.queries = nnx.Param(0.2 * jax.random.normal(rngs.params(), (sum(self.counts), width)))
         self.anchor = MLP(6, width, width, rngs)

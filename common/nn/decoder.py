@@ -14,7 +14,7 @@ from common.arrays import Array, Bool, Float, Int
 from common.errors import require
 from common.nn.dot_attention import attend, attend_after_prefix, attend_masked
 from common.nn.layers import Linear, RMSNorm
-from common.nn.stack import scan_layers, stack_layers
+from common.nn.stack import REMAT, scan_layers, stack_layers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DecoderSettings:
     rope_theta: float = 1e6
     qkv_bias: bool = True
     epsilon: float = 1e-6
-    remat: bool = False  # recompute each layer in the backward pass
+    remat: str = "none"  # what the backward pass recomputes: also "cheap", which is all but products, or "full"
 
     def __post_init__(self) -> None:
         for name in ("width", "heads", "kv_heads", "layers", "ffn_width", "rope_theta", "epsilon"):
@@ -40,6 +40,7 @@ class DecoderSettings:
         require(even, "The decoder's width", self.width, f"a multiple of twice its {self.heads} heads")
         grouped = self.heads % self.kv_heads == 0
         require(grouped, "The decoder's kv_heads", self.kv_heads, f"a divisor of its {self.heads} heads")
+        require(self.remat in REMAT, "The decoder's remat", self.remat, f"one of {', '.join(REMAT)}")
 
     @property
     def depth(self) -> int:

@@ -5,10 +5,12 @@ import functools
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 
 from common.arrays import Array, Float, Key
 
 EPSILON = 1e-5
+PRODUCT = "product"  # names the results of linear layers, for rematerialisation
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -43,10 +45,14 @@ def batched_product(a: Float[Array, "*batch m k"], b: Float[Array, "*batch _ _"]
     return a @ (b.mT if transposed else b)
 
 
+def _apart(transposed: Array) -> Array:
+    """XLA's fast CPU kernel takes no transposed left operand, so there a transpose is kept from being folded in."""
+    return jax.lax.optimization_barrier(transposed) if jax.default_backend() == "cpu" else transposed
+
+
 def _product_backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    """XLA's fast CPU kernel takes no transposed left operand, so that transpose is kept from being folded in."""
-    (a, b), apart = saved, jax.lax.optimization_barrier
-    return (gradient @ b, apart(gradient.mT) @ a) if transposed else (gradient @ b.mT, apart(a.mT) @ gradient)
+    a, b = saved
+    return (gradient @ b, _apart(gradient.mT) @ a) if transposed else (gradient @ b.mT, _apart(a.mT) @ gradient)
 
 
 batched_product.defvjp(lambda a, b, transposed: (batched_product(a, b, transposed), (a, b)), _product_backward)
@@ -60,7 +66,7 @@ def _project(x: Float[Array, "row inputs"], kernel: Float[Array, "inputs outputs
 # Under `vmap` the kernel's gradient comes out transposed. Folded into the product, that rules out the fast CPU kernel.
 _project.defjvps(
     lambda change, _, x, kernel: change @ kernel,
-    lambda change, _, x, kernel: jnp.inner(x, jax.lax.optimization_barrier(change.T)),
+    lambda change, _, x, kernel: jnp.inner(x, _apart(change.T)),
 )
 
 
@@ -82,7 +88,7 @@ class Linear(nnx.Module):
         flat = _project(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
         if self.bias is not None:
             flat += self.bias[...].astype(x.dtype)
-        return flat.reshape(*x.shape[:-1], flat.shape[-1])
+        return checkpoint_name(flat, PRODUCT).reshape(*x.shape[:-1], flat.shape[-1])
 
 
 class LayerNorm(nnx.Module):

@@ -14,7 +14,7 @@ from common.arrays import Array, Float, UInt8
 from common.errors import require
 from common.nn.dot_attention import attend
 from common.nn.layers import LayerNorm, Linear
-from common.nn.stack import scan_layers, stack_layers
+from common.nn.stack import REMAT, scan_layers, stack_layers
 
 # The mean and deviation of red, green and blue, on a scale of 0 to 1.
 PIXEL_STATISTICS = {
@@ -36,7 +36,7 @@ class ViTSettings:
     layer_scale: bool = True
     epsilon: float = 1e-6
     pixels: str = "imagenet"  # a key of PIXEL_STATISTICS
-    remat: bool = False  # recompute each layer in the backward pass
+    remat: str = "none"  # what the backward pass recomputes: also "cheap", which is all but products, or "full"
 
     def __post_init__(self) -> None:
         for name in ("patch", "width", "heads", "ffn_width", "epsilon"):
@@ -44,6 +44,7 @@ class ViTSettings:
         require(self.layers >= 0, "The ViT's layers", self.layers, "0 or more")
         require(self.width % self.heads == 0, "The ViT's width", self.width, f"a multiple of its {self.heads} heads")
         require(self.pixels in PIXEL_STATISTICS, "The ViT's pixels", self.pixels, " or ".join(PIXEL_STATISTICS))
+        require(self.remat in REMAT, "The ViT's remat", self.remat, f"one of {', '.join(REMAT)}")
 
     def grid(self, image_shape: tuple[int, int]) -> tuple[int, int]:
         """Rows and columns of patches in an image of this height and width."""

@@ -2,14 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import optax
+from jax.flatten_util import ravel_pytree
 
+from common.arrays import Array
 from common.errors import require
 from common.method import Stage, Work
+
+_LARGE = 2**20  # entries
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +50,36 @@ class Schedule:
         peak, warmup = self.learning_rate, int(self.warmup * steps)
         rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, self.final * peak)
         clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
-        # On one long vector this compiles to a few kernels, rather than to several for each array.
-        direction = optax.flatten(optax.chain(clip, optax.scale_by_adam()))
+        direction = _joining(optax.chain(clip, optax.scale_by_adam()))
         decay = optax.add_decayed_weights(self.weight_decay, mask=_kernels)
         by_part = optax.stateless(
             lambda parts, _: {name: optax.tree.scale((rates or {}).get(name, 1.0), parts[name]) for name in parts}
         )
         return optax.chain(direction, decay, by_part, optax.scale_by_learning_rate(rate))
+
+
+def _joining(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    def update(updates: optax.Updates, state: optax.OptState, _: optax.Params | None = None) -> tuple[Any, Any]:
+        parts, restore = join_small(updates)
+        parts, state = inner.update(parts, state)
+        return restore(parts), state
+
+    return optax.GradientTransformation(lambda params: inner.init(join_small(params)[0]), update)
+
+
+def join_small[Tree](tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]]:
+    """The small arrays as one vector, then the large ones; and the way back. Work on that vector compiles to a few
+    kernels rather than to several for each array, whereas copying a large array into it would cost more than it saves.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    large = [leaf.size > _LARGE for leaf in leaves]
+    vector, unravel = ravel_pytree([leaf for leaf, own in zip(leaves, large, strict=True) if not own])
+
+    def restore(parts: list[Array]) -> Tree:
+        sources = iter(unravel(parts[0])), iter(parts[1:])
+        return jax.tree.unflatten(structure, [next(sources[own]) for own in large])
+
+    return [vector, *itertools.compress(leaves, large)], restore
 
 
 def _kernels(params: optax.Params) -> optax.Params:

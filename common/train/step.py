@@ -7,13 +7,13 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding
 
 from common.arrays import Array, Int, Key
 from common.mesh import AXIS, SPLIT, WHOLE
 from common.method import Params, Stage, Terms
 from common.scene import Scene
+from common.train.optimiser import join_small
 
 _Learning = tuple[Params, optax.OptState]
 
@@ -72,8 +72,8 @@ def gradient_function(stage: Stage, mesh: Mesh) -> Callable[[Params, Any, Array]
             return sum(shares, jnp.zeros(())), totals
 
         gradients, totals = jax.grad(share_of_loss, has_aux=True)(trainable(stage, params))
-        flat, unravel = ravel_pytree(gradients)  # one exchange between devices
-        return unravel(jax.lax.psum(flat, AXIS)), totals
+        parts, restore = join_small(gradients)  # fewer exchanges between devices
+        return restore(jax.lax.psum(parts, AXIS)), totals
 
     return jax.shard_map(local, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=WHOLE, check_vma=False)
 
@@ -92,7 +92,7 @@ def make_step(
         def update(carry: _Learning, _: None) -> tuple[_Learning, Terms]:
             gradients, terms = gradient(params | carry[0], prepared, key)
             updates, optimiser_state = optimiser.update(gradients, carry[1], carry[0])
-            terms["gradient_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0]), jnp.ones(())
+            terms["gradient_norm"] = optax.tree.norm(join_small(gradients)[0]), jnp.ones(())
             return (optax.apply_updates(carry[0], updates), optimiser_state), terms
 
         start = trainable(stage, state.params), state.optimiser

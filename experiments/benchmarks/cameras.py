@@ -21,7 +21,8 @@ def _training(default_config: Callable[[str], ConfigDict], place: int, batch: in
     stage = method.stages[place]
     scenes = [town.synthetic_scene(seed, stage.view) for seed in range(workload.SCENES)]
     params = method.init(jax.random.key(0)) | {name: fit(iter(scenes)) for name, fit in stage.assets.items()}
-    config.vit.remat = config.decoder.remat = False  # recomputation is not the model's own arithmetic
+    # Recomputation is not the model's own arithmetic, and in half precision a fused kernel hides attention's.
+    config.update_from_flattened_dict({"vit.remat": "none", "decoder.remat": "none", "precision": "float32"})
     flops = model_flops(build_method(config).stages[place], params, scenes[0])
     return workload.training(stage, params, scenes, batch)._replace(flops=batch * flops)
 

@@ -61,7 +61,7 @@ def test_cache_remat_and_scan_change_no_gradient(monkeypatch):
     assert not expected["layers"]["ffn"]["down"]["kernel"][-1].any()
     for most_unrolled in [2, 0]:
         monkeypatch.setattr(stack, "MOST_UNROLLED", most_unrolled)
-        chex.assert_trees_all_close(gradient(functools.partial(cached, remat=True)), expected, atol=1e-5, rtol=1e-4)
+        chex.assert_trees_all_close(gradient(functools.partial(cached, remat="cheap")), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_cache_skips_the_last_attention_and_ffn():

@@ -42,7 +42,7 @@ def test_remat_changes_no_gradient():
     def gradient(remat):
         return jax.jit(jax.grad(lambda weights: jnp.sin(blueprint(remat=remat).bind(weights)(IMAGES)).sum()))(weights)
 
-    chex.assert_trees_all_close(gradient(True), gradient(False), atol=1e-5)
+    chex.assert_trees_all_close(gradient("none"), gradient("cheap"), gradient("full"), atol=1e-5)
 
 
 def test_refuses_images_of_another_shape():
