@@ -35,6 +35,13 @@ class Planner(Protocol):
     def plan(self, params: Params, state: Any, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, Any]: ...
 
 
+@runtime_checkable
+class Sensing(Protocol):
+    """A planner that drives by sensors, which the simulator stands in for. Its exported form starts after `sense`."""
+
+    def sense(self, observation: Observation) -> Observation: ...
+
+
 class Replay(NamedTuple):
     """A drive as the report draws it, from the present on. The ego is the first agent."""
 

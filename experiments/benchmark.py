@@ -1,4 +1,4 @@
-"""Times the code that training and evaluation run, with random weights, on synthetic scenes.
+"""Times the code that training, evaluation and exported bundles run, with random weights, on synthetic scenes.
 
 python -m experiments.benchmark [NAME ...] [--batch=N]
 """
@@ -19,7 +19,9 @@ from experiments import cli
 
 _BATCH = flags.DEFINE_integer("batch", 1, "Scenes in each call.", lower_bound=1)
 _SECONDS = flags.DEFINE_float("seconds", 5.0, "How long to time each workload, after its warm-up.", lower_bound=0)
-_PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of the networks.")
+_PRECISION = flags.DEFINE_enum(
+    "precision", None, ["float32", "bfloat16"], "Of the networks: float32, but bfloat16 for frames on an accelerator."
+)
 
 WORKLOADS = {
     "planr1_pretrain": "planr1:pretrain",
@@ -30,17 +32,21 @@ WORKLOADS = {
     "closed_loop_planr1": "planr1:episode",
     "reflect_train": "cameras:reflect_train",
     "maple_train": "cameras:maple_train",
+    "reflect_frame": "frames:reflect_frame",
+    "maple_frame": "frames:maple_frame",
 }
+_FRAMES = "reflect_frame", "maple_frame"  # of exported bundles: always at batch 1, and `ms` is for one frame
 _WITHOUT_NETWORK = "pdms", "closed_loop"
 _WARM_UP = 2  # calls: one compiles, and one still finds new memory
 _COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
 
 
-def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str, dict[str, float]]:
+def measure(name: str, batch: int, seconds: float, precision: str | None) -> tuple[str, dict[str, float]]:
     """The median of the calls after the warm-up. What the first takes beyond that counts as compilation."""
     cli.start_jax(None)
     import jax
 
+    precision = precision or ("" if name in _FRAMES else "float32")
     make = pkgutil.resolve_name(f"experiments.benchmarks.{WORKLOADS[name]}")
     function, arguments, items, flops = make(batch) if name in _WITHOUT_NETWORK else make(batch, precision)
     times: list[float] = []
@@ -52,7 +58,8 @@ def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str,
     median, device = statistics.median(times[_WARM_UP:]), jax.devices()[0]
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", host_bytes)
-    figures = round(items / median, 3), round(1e3 * median, 3), round(max(times[0] - median, 0), 2), peak >> 20
+    milliseconds = 1e3 * median / (items if name in _FRAMES else 1)
+    figures = round(items / median, 3), round(milliseconds, 3), round(max(times[0] - median, 0), 2), peak >> 20
     arithmetic = {"model_tflops": round(flops / median / 1e12, 4)} if flops else {}
     return f"{jax.device_count()} x {device.device_kind}", dict(zip(_COLUMNS, figures, strict=True)) | arithmetic
 

@@ -89,17 +89,18 @@ class ReflectDrive:
         sensed = self.sense(observation)
         network, context = self.prefill(params, sensed)
 
-        def afresh() -> Array:
-            return self.full_frame(network, context)[1].states[-1, 0]
+        def afresh() -> tuple[Array, bool]:
+            return self.full_frame(network, context)[1].states[-1, 0], True
+
+        def edited() -> tuple[Array, bool]:
+            return self.lite_frame(network, context, self.grid.encode(carried)).states[-1, 0], False
 
         if state is None:
-            tokens = afresh()
+            tokens = afresh()[0]
         else:
             carried, lite = alternating.carry_over(state, sensed)
-            tokens = jax.lax.cond(
-                lite, lambda: self.lite_frame(network, context, self.grid.encode(carried)).states[-1, 0], afresh
-            )
-            state = Memory(self.grid.decode(tokens), jnp.int32(sensed.clock), jnp.int32(sensed.route.command), ~lite)
+            tokens, full = jax.lax.cond(lite, edited, afresh)
+            state = Memory(self.grid.decode(tokens), jnp.int32(sensed.clock), jnp.int32(sensed.route.command), full)
         # Tokens are always finite, so a broken input would otherwise pass for a plan.
         poses = jnp.where(jnp.isfinite(context.prefix).all(), self.grid.poses(tokens), jnp.nan)
         return Plan(poses, StaticInt(STRIDE)), state

@@ -1,4 +1,9 @@
-"""Scaled dot-product attention with float32 softmax. Query head i reads key head i // (heads / key heads)."""
+"""Scaled dot-product attention with float32 softmax. Query head i reads key head i // (heads / key heads).
+
+Export finds the jitted functions by their names, and puts PyTorch's fused attention in their place.
+"""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +23,22 @@ def attend(
     causal: bool,
 ) -> Float[Array, "batch token head depth"]:
     """Attention within each sequence, by cuDNN's fused kernel where that applies."""
+    return (_attend_causally if causal else _attend_freely)(query, keys, values, _can_fuse(query))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _attend_causally(query: Array, keys: Array, values: Array, fused: bool) -> Array:
+    return _attend(query, keys, values, fused, causal=True)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _attend_freely(query: Array, keys: Array, values: Array, fused: bool) -> Array:
+    return _attend(query, keys, values, fused, causal=False)
+
+
+def _attend(query: Array, keys: Array, values: Array, fused: bool, *, causal: bool) -> Array:
     batch, tokens, sources = len(query), query.shape[1], keys.shape[1]
-    if not _can_fuse(query):
+    if not fused:
         return attend_masked(query, keys, values, jnp.tri(tokens, dtype=bool) if causal else None)
     # JAX refuses to differentiate the kernel at odd lengths, so a hidden token is appended.
     query, keys, values = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (query, keys, values))
@@ -36,6 +55,7 @@ def _can_fuse(query: Array) -> bool:
     return recent and query.dtype in (jnp.bfloat16, jnp.float16) and depth % 8 == 0 and depth <= 128
 
 
+@jax.jit
 def attend_masked(
     query: Float[Array, "batch token head depth"],
     keys: Float[Array, "batch key kv_head depth"],
@@ -52,6 +72,7 @@ def attend_masked(
     return rearrange(message, "b k (g t) d -> b t (k g) d", t=tokens)
 
 
+@jax.jit
 def attend_after_prefix(
     query: Float[Array, "block token head depth"],
     keys: Float[Array, "block key kv_head depth"],

@@ -68,7 +68,7 @@ def test_cache_skips_the_last_attention_and_ffn():
     def products(run):
         return jax.jit(run).lower(random_weights()).as_text().count("dot_general")
 
-    assert products(lambda weights: blueprint().bind(weights).prefill(PREFIX)) == 6 + 6
+    assert products(lambda weights: blueprint().bind(weights).prefill(PREFIX)) == 4 + 4 + 2  # one shared attention
     assert products(lambda weights: blueprint().bind(weights).cache(PREFIX)) == 6 + 1
 
 
