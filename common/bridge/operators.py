@@ -90,7 +90,7 @@ def _broadcast(x: Tensor, *, shape: tuple[int, ...], broadcast_dimensions: tuple
 
 
 def _slice(x: Tensor, *, start_indices: tuple, limit_indices: tuple, strides: tuple | None) -> Tensor:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True))]
 
 
 def _reduction(reduce: Callable, x: Tensor, *, axes: tuple[int, ...], **_: Any) -> Tensor:

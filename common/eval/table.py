@@ -72,6 +72,6 @@ def as_text(result: dict[str, Any]) -> str:
     for table in tables(result):
         lines = [table.columns, *table.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        body = ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines]
         blocks.append("\n".join(["", table.title, *body, *table.warnings]))
     return "\n".join(blocks)

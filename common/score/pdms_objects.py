@@ -98,7 +98,7 @@ def contacts(states: Float[Array, "step proposal 11"], body: Body, flags: Flags,
         static = objects.is_static[rows, None]
         faults = (hit & ~static, hit_step), (hit & static, hit_step), (close, at[0])
         firsts = [jnp.where(fault, when, NEVER).min(axis=0) for fault, when in faults]
-        return Contacts(*map(jnp.minimum, found, firsts))
+        return Contacts(*map(jnp.minimum, found, firsts, strict=True))
 
     none = jnp.full(count, NEVER)
     return compact.fold(meet, Contacts(none, none, none), compact.rows(_within_reach(probes, seen, objects)), _CHUNK)

@@ -126,7 +126,7 @@ def step(
     time: Int[Array, ""],
 ) -> Motion:
     """The motion a step after `time`, the step of the episode that `now` shows."""
-    boxes = Box(*map(jnp.append, geometry.box(now.pose, actors.size), ego))
+    boxes = Box(*map(jnp.append, geometry.box(now.pose, actors.size), ego, strict=True))
     gap, cos = jax.vmap(gaps, (0, 0, 0, None))(actors.rail, motion.place, actors.size, boxes)
     others = jnp.append(now.valid, True) & ~np.eye(len(gap), len(gap) + 1, dtype=np.bool_)
     gap = jnp.where(now.valid[:, None] & others & (actors.yields[:, None] | (cos > _SAME_WAY)), gap, FAR)

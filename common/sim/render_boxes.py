@@ -46,7 +46,7 @@ def _paint(image: Array, lines: Array, steep: Array, shades: Array, colour: Arra
     """The shares of a pixel inside two lines multiply if the lines cross, but not if they run alike."""
     by_end, by_side, *rim, end, top_x, top_y = (pinhole.distances(line, image.shape) for line in lines)
     crossing, alike = (
-        pinhole.covered(functools.reduce(jnp.minimum, map(jnp.where, chosen, rim, [1.0] * 4)))
+        pinhole.covered(functools.reduce(jnp.minimum, map(jnp.where, chosen, rim, [1.0] * 4, strict=True)))
         for chosen in (~steep, steep)
     )
     across = jnp.maximum(pinhole.covered(by_end) + pinhole.covered(by_side) - 1, 0.0)

@@ -121,7 +121,7 @@ def _parse(field: str, text: str, default: Any) -> Any:
         return _FLAGS[text.lower()]
     try:
         value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         value = None
     if isinstance(default, tuple):
         if default and isinstance(default[0], int | float):
