@@ -5,44 +5,62 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from common.arrays import Array, StaticInt
+from common import geometry
+from common.arrays import Array, Float, Int, StaticInt
 from common.method import Outcome, Params, Replay
-from common.scene import Scene
+from common.scene import Scene, State
 from maple_jax import matching, rewards
-from maple_jax.pretraining import Pretraining
+from maple_jax.pretraining import Pretraining, Seen
 from maple_jax.reinforce import paths_of
 from maple_jax.rewards import Conduct, Paths
 from maple_jax.rollout import imagine
 from maple_jax.world import World
+
+_BEHIND = 0.4  # of the reward r: about 70% of the logged way
+
+
+def _likeliest(seen: Seen) -> Int[Array, "reactive"]:
+    return seen.network.style_logits(seen.context, seen.network.present(seen.context)).argmax(axis=-1)
+
+
+def _play(seen: Seen, world: World, styles: Int[Array, "reactive"]) -> tuple[Paths, Conduct]:
+    """Planners act on their priors' means."""
+    _, network, context, actors = seen
+    sizes, team = network.rollout, network.pool.team(context.command, styles)
+    made = imagine(network, context, team, jnp.zeros((sizes.steps, 1 + sizes.reactive, network.settings.latent)))
+    paths = paths_of(actors, made.states, 1 + sizes.reactive)
+    return paths, rewards.conduct(world, paths, sizes.stride)
 
 
 @dataclasses.dataclass(frozen=True)
 class Assessor:
     pretraining: Pretraining
 
+    def difficulty(self, speed_jitter: float, params: Params, scene: Scene) -> Float[Array, ""]:
+        """1 if the ego collides or falls far behind its log. One that crawls starts at rest, and any other faster."""
+        faster = jnp.where(scene.ego.state[scene.present, State.VX] < 2 * speed_jitter, -2, 1) * speed_jitter
+        lesson = self.pretraining.lesson(scene, jnp.array([0.0, 0.0, faster]))
+        seen, world = self.pretraining.see(params, lesson)[0], lesson.world
+        (paths, judged), sizes = _play(seen, world, _likeliest(seen)), seen.network.rollout
+        moves = geometry.norm(world.tracks.pose[0, sizes.steps * sizes.stride, :2]) > rewards.LEAST_LENGTH
+        behind = moves & (rewards.own_rewards(world, paths, judged, sizes.stride)[0] < _BEHIND)
+        return (judged.collided[0].any() | behind).astype(jnp.float32)
+
     def drive(self, params: Params, scene: Scene) -> Outcome:
-        """Planners act on their priors' means: once in their likeliest styles, then all in each style in turn."""
-        lesson, network = self.pretraining.lesson(scene, jnp.zeros(3)), self.pretraining.planner.network(params)
-        seen, sizes, world = self.pretraining.see(params, lesson)[0], network.rollout, lesson.world
-        context, drivers = network.context(seen.percept), 1 + sizes.reactive
-        actors = world.actors(context.cast, seen.found, lesson.viewpoint)
-
-        def play(styles: Array) -> tuple[Paths, Conduct]:
-            team = network.pool.team(context.command, styles)
-            made = imagine(network, context, team, jnp.zeros((sizes.steps, drivers, network.settings.latent)))
-            paths = paths_of(actors, made.states, drivers)
-            return paths, rewards.conduct(world, paths, sizes.stride)
-
-        likeliest = network.style_logits(context, network.present(context)).argmax(axis=-1)
-        uniform = jnp.arange(network.settings.styles * bool(sizes.reactive))[:, None].repeat(sizes.reactive, axis=1)
-        played = jax.vmap(play)(jnp.vstack([likeliest, uniform]))
+        """The agents play once in their likeliest styles, then all in each style in turn."""
+        lesson = self.pretraining.lesson(scene, jnp.zeros(3))
+        seen, world = self.pretraining.see(params, lesson)[0], lesson.world
+        sizes, styles = seen.network.rollout, seen.network.settings.styles
+        uniform = jnp.arange(styles * bool(sizes.reactive))[:, None].repeat(sizes.reactive, axis=1)
+        played = jax.vmap(lambda each: _play(seen, world, each))(jnp.vstack([_likeliest(seen), uniform]))
         paths, judged = jax.tree.map(lambda field: field[0], played)
         own = rewards.own_rewards(world, paths, judged, sizes.stride)[0] + rewards.safety(judged.collided[:1])
+        spread = rewards.diversity_shares(judged.descriptor[1:], judged.counted[1:, 0], judged.lawful[1:])
         scores = {
             "reward": (own / 2).clip(0, 1),
             "unsafe": (judged.collided[0] | judged.off_road[0]).any(),
             "any_collision": judged.collided.any(),
-            "diversity": rewards.diversity(judged.descriptor[1:], judged.counted[1:, 0], judged.lawful[1:]),
+            "diversity": spread.sum(),
             "complete": scene.complete,
         }
         scores |= _style_scores(jax.tree.map(lambda field: field[1:, 1:], played[1])) if sizes.reactive else {}
@@ -56,7 +74,7 @@ def _style_scores(judged: Conduct) -> dict[str, Array]:
     """The same agents under each style. A scene without reactive agents gives zeros."""
     valid = judged.counted[0, :, 0]
     share, every = valid / jnp.maximum(valid.sum(), 1), jnp.ones(len(judged.counted), bool)
-    distance = jax.vmap(rewards.diversity, (1, None, None))(judged.descriptor, every, every)
+    distance = jax.vmap(rewards.diversity_shares, (1, None, None))(judged.descriptor, every, every).sum(axis=1)
     means = (judged.descriptor * share[:, None]).sum(axis=1)
     named = {
         f"style {style}/{name}": value

@@ -37,9 +37,7 @@ class Imitation:
         return self.pretraining.prepare(params, scene, key)
 
     def loss(self, params: Params, lesson: Lesson, key: Key[Array, ""]) -> Terms:
-        (seen, terms), network = self.pretraining.see(params, lesson), self.pretraining.planner.network(params)
-        context = network.context(seen.percept)
-        actors = lesson.world.actors(context.cast, seen.found, lesson.viewpoint)
+        (_, network, context, actors), terms = self.pretraining.see(params, lesson)
         forcing = 1 - params["progress"] / max(self.pretraining.settings.forcing, 1e-9)
         return terms | self.terms(params, network, context, lesson.world, actors, forcing, key)
 
@@ -112,6 +110,7 @@ class Imitation:
         # The ego's is the only planner that is ever deployed, so it weighs as much as all the others together.
         others = known[1:].any(axis=(1, 2)).sum()
         weight = jnp.append(1.0, jnp.full(len(known) - 1, 1 / jnp.maximum(others, 1)))[:, None]
+        weight *= jnp.ones(whole.shape).at[0, 0].set(settings.first_step)
         counted, kl = weight[..., None] * known, jnp.maximum(posterior.kl(prior), settings.free_bits).sum(axis=-1)
         missed = geometry.norm(jax.lax.stop_gradient(gap[0, :, 0]))
         return {

@@ -6,7 +6,7 @@ import functools
 from ml_collections import ConfigDict
 
 from common.errors import require
-from common.method import Method
+from common.method import Focus, Method
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.scene import View
@@ -44,6 +44,8 @@ def build(config: ConfigDict) -> Method:
     pretraining = Pretraining(planner, settings.TeachingSettings(**config.teaching))
     imitation = Imitation(pretraining)
     reinforcement = Reinforcement(imitation, settings.RewardSettings(**config.reward), settings.RLSettings(**config.rl))
+    assessor = Assessor(pretraining)
+    difficulty = functools.partial(assessor.difficulty, config.rl.speed_jitter)
 
     weights = {name: weight for name, weight in config.loss.items() if weight}
     planning = {name: weight for name, weight in weights.items() if name not in _PERCEPTION}
@@ -74,16 +76,17 @@ def build(config: ConfigDict) -> Method:
             trainable=("policy",),
             references={"reference": "policy"},
             updates=config.rl.updates,
+            focus=Focus(difficulty, config.rl.screened, config.rl.hard_share) if config.rl.hard_share else None,
         ),
     )
     init = functools.partial(planner.initial, **config.pretrained)
-    return Method(init, stages, planner, view, Assessor(pretraining).drive, lambda _, outcome: outcome, {})
+    return Method(init, stages, planner, view, assessor.drive, lambda _, outcome: outcome, {})
 
 
 def _check(config: ConfigDict) -> None:
     check_sight(config, "perception.merge")
     sizes = [field.name for field in dataclasses.fields(settings.PerceptionSettings) if field.type is int]
-    ones = [f"perception.{name}" for name in sizes] + ["rollout.steps", "rollout.executed", "rl.updates"]
+    ones = [f"perception.{name}" for name in sizes] + ["rollout.steps", "rollout.executed", "rl.updates", "rl.screened"]
     ones += [f"model.{name}" for name in ("instruction_tokens", "styles", "latent", "head_width")]
     sections = "perception", "model", "rollout", "loss", "teaching", "reward", "rl"
     require_at_least(config, sections, dict.fromkeys(ones, 1) | {"rl.group": 2})
@@ -91,7 +94,8 @@ def _check(config: ConfigDict) -> None:
     most = (
         {"perception.objects": sight.object_queries, "perception.lines": sight.map_queries} if not sight.vector else {}
     )
-    for field, bound in (most | {"rollout.executed": settings.WAYPOINTS - 1, "teaching.forcing": 1}).items():
+    most |= {"rollout.executed": settings.WAYPOINTS - 1, "teaching.forcing": 1, "rl.hard_share": 1}
+    for field, bound in most.items():
         require(config[field] <= bound, field, config[field], f"at most {bound}")
     require(sight.width % sight.heads == 0, "perception.width", sight.width, f"a multiple of its {sight.heads} heads")
     require(0 < sight.threshold < 1, "perception.threshold", sight.threshold, "above 0 and below 1")

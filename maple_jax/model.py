@@ -52,6 +52,8 @@ class Network(nnx.Module):
         if not perception.vector:
             self.scene = MLP(perception.width, width, width, rngs)
             self.line_feature, self.object_feature = (Linear(perception.width, width, rngs, gain=0.5) for _ in range(2))
+            if settings.surroundings:
+                self.glance = Linear(2 * perception.scene_queries * perception.width, width, rngs, gain=0.3)
         self.tokens, self.carry = StateTokens(settings, width, rngs), Linear(width, width, rngs, gain=0.1)
         self.roles, self.field_marks = table(rngs, len(Command) + 2, width), table(rngs, self.fields, width)
         self.decoder = Decoder(decoder, rngs, settings.lora_rank)
@@ -67,6 +69,8 @@ class Network(nnx.Module):
             lines += self.line_feature(features.lines)
             prefix.append(self.scene(features.scene))
             latent = latent.at[1:].set(self.object_feature(features.objects[cast.source]).astype(jnp.float32))
+            if self.settings.surroundings:
+                latent = latent.at[0].set(self.glance(features.scene.ravel()).astype(jnp.float32))
         cache = self.decoder.cache(jnp.concatenate([*prefix, lines], dtype=self.dtype))
         others = np.repeat(len(Command) + np.arange(2), [self.rollout.reactive, self.rollout.background])
         atlas = Atlas(percept.lines, jnp.concatenate([lines, self.no_line[...]]))

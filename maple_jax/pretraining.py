@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from common import geometry
-from common.arrays import Array, Float, Int, Key
+from common.arrays import Array, Float, Key
 from common.method import Params, Terms
-from common.scene import Observation, Scene
+from common.scene import DT, Observation, Scene, State
 from maple_jax import labels, matching
 from maple_jax.agents import execute
 from maple_jax.matching import Labels
@@ -30,7 +30,9 @@ class Lesson(NamedTuple):
 
 class Seen(NamedTuple):
     percept: Percept
-    found: Int[Array, "object"]  # the scene's object for each of the percept's, or -1
+    network: Network
+    context: Context
+    actors: Actors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +40,19 @@ class Pretraining:
     planner: Maple
     settings: TeachingSettings
 
-    def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Lesson:
-        """Real images cannot be taken again from elsewhere, so only drawn views are jittered."""
-        spread = np.float32([0, *self.settings.jitter]) * (scene.cameras is None or self.planner.perception.vector)
+    def prepare(self, params: Params, scene: Scene, key: Key[Array, ""], speed_jitter: float = 0.0) -> Lesson:
+        spread = np.float32([*self.settings.jitter, speed_jitter])
         return self.lesson(scene, spread * jax.random.truncated_normal(key, -2.0, 2.0, (3,)))
 
-    def lesson(self, scene: Scene, viewpoint: Float[Array, "3"]) -> Lesson:
+    def lesson(self, scene: Scene, offset: Float[Array, "3"]) -> Lesson:
+        """The ego is `offset` from its log: in metres sideways, radians and m/s. Real images cannot be taken again from
+        elsewhere, so with those it stays as logged."""
         observation, sizes = scene.observe(), self.planner.perception
-        state = jnp.asarray(observation.ego.state).at[:, :3].set(geometry.to_world(observation.ego.pose, viewpoint))
+        aside, turned, faster = offset * (scene.cameras is None or sizes.vector)
+        state, viewpoint = jnp.asarray(observation.ego.state), jnp.stack([0.0, aside, turned])
+        faster = jnp.maximum(faster, -jax.nn.relu(state[-1, State.VX]))
+        past = geometry.advance(state[:, :3], faster * DT * np.arange(1 - len(state), 1))
+        state = state.at[:, :3].set(geometry.to_world(past, viewpoint)).at[:, State.VX].add(faster)
         observation = observation._replace(ego=observation.ego._replace(state=state)).recentred()
         objects, track = labels.true_objects(observation, sizes.objects)
         world, times = World.of(scene), slice(0, WAYPOINTS * STRIDE + 1, STRIDE)
@@ -58,7 +65,10 @@ class Pretraining:
         """Agents are chosen among the confident detections, as at test time. Matching only tells who they are."""
         percept, detections = self.planner.perceive(params, lesson.sensed)
         terms, found = ({}, lesson.labels.track) if detections is None else matching.losses(detections, lesson.labels)
-        return Seen(percept, found), terms | {"complete": (lesson.world.scene.complete, jnp.array(1))}
+        network = self.planner.network(params)
+        context = network.context(percept)
+        seen = Seen(percept, network, context, lesson.world.actors(context.cast, found, lesson.viewpoint))
+        return seen, terms | {"complete": (lesson.world.scene.complete, jnp.array(1))}
 
     def transition(
         self, network: Network, context: Context, hidden: Float[Array, "agent width"], world: World, actors: Actors
@@ -69,7 +79,5 @@ class Pretraining:
         return {"state": (loss.sum(where=known[:, executed]), known[:, executed].sum())}
 
     def loss(self, params: Params, lesson: Lesson, key: Key[Array, ""]) -> Terms:
-        (seen, terms), network = self.see(params, lesson), self.planner.network(params)
-        context = network.context(seen.percept)
-        actors = lesson.world.actors(context.cast, seen.found, lesson.viewpoint)
+        (_, network, context, actors), terms = self.see(params, lesson)
         return terms | self.transition(network, context, network.present(context), lesson.world, actors)

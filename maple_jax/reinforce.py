@@ -28,6 +28,7 @@ class Group(NamedTuple):
     actors: Actors
     styles: Int[Array, "style"]
     states: States
+    hidden: Float[Array, "rollout step agent width"]
     latent: Float[Array, "driver rollout step latent"]
     log_density: Float[Array, "driver rollout step"]
     reference: Gaussian
@@ -52,10 +53,6 @@ def _priors(
     return network.pool.team(context.command, styles).prior(jnp.moveaxis(hidden, 2, 0)[_readers(network)])
 
 
-def _replayed(network: Network, context: Context, styles: Array, states: States) -> Gaussian:
-    return _priors(network, context, styles, jax.vmap(lambda each: replay(network, context, each))(states))
-
-
 @dataclasses.dataclass(frozen=True)
 class Reinforcement:
     """Perception is frozen, so it runs once for each scene, without gradients."""
@@ -66,10 +63,9 @@ class Reinforcement:
 
     def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Group:
         pretraining, keys = self.imitation.pretraining, jax.random.split(key, 3)
-        lesson = pretraining.prepare(params, scene, keys[0])
-        seen, network, world = pretraining.see(params, lesson)[0], pretraining.planner.network(params), lesson.world
-        context, sizes, readers = network.context(seen.percept), network.rollout, _readers(network)
-        actors = world.actors(context.cast, seen.found, lesson.viewpoint)
+        lesson = pretraining.prepare(params, scene, keys[0], self.settings.speed_jitter)
+        (percept, network, context, actors), world = pretraining.see(params, lesson)[0], lesson.world
+        sizes, readers = network.rollout, _readers(network)
         # The group shares its styles, so that advantages do not measure the luck of their draw.
         drawn = jax.random.categorical(keys[1], network.style_logits(context, network.present(context)))
         styles, team = (
@@ -90,11 +86,19 @@ class Reinforcement:
         if not sizes.reactive:  # the pool only proposes, at the first step
             counted = counted.at[1:, :, 1:].set(False)
         reference = pretraining.planner.network(params, "reference")
-        frozen = _replayed(reference, reference.context(seen.percept), styles, made.states)
+        frozen = self._priors_again(reference, reference.context(percept), styles, made.states, made.hidden)
         logged = {name: (value.mean(), jnp.array(1)) for name, value in (parts | {"complete": scene.complete}).items()}
         advantage = reward - reward.mean(axis=1, keepdims=True)
-        samples = made.states, latent, prior.log_density(latent), frozen, advantage, counted
-        return Group(seen.percept, world, actors, styles, *samples, logged)
+        samples = made.states, made.hidden, latent, prior.log_density(latent), frozen, advantage, counted
+        return Group(percept, world, actors, styles, *samples, logged)
+
+    def _priors_again(
+        self, network: Network, context: Context, styles: Array, states: States, hidden: Array
+    ) -> Gaussian:
+        """Along rollouts that have been made. Only a backbone that learns has to run again."""
+        if self.settings.backbone:
+            hidden = jax.vmap(lambda each: replay(network, context, each))(states)
+        return _priors(network, context, styles, hidden)
 
     def _rewards(
         self, network: Network, context: Context, world: World, actors: Actors, made: Rollout, latent: Array
@@ -105,18 +109,22 @@ class Reinforcement:
         judged = rewards.conduct(world, paths, sizes.stride)
         own, team = rewards.own_rewards(world, paths, judged, sizes.stride), rewards.safety(judged.collided)
         varied = judged if sizes.reactive else _proposals(network, context, world, actors, made.hidden[0], latent[:, 0])
-        spread = rewards.diversity(varied.descriptor[1:], varied.counted[1:, 0], varied.lawful[1:])
+        shares = rewards.diversity_shares(varied.descriptor[1:], varied.counted[1:, 0], varied.lawful[1:])
+        spread = shares.sum()
         total = weights.team * team + weights.agent * own.sum() + weights.diversity * spread
         alone = weights.team * jax.vmap(rewards.safety)(judged.collided[:, None]) + weights.agent * own
-        alone = jnp.pad(alone, (0, len(latent) - len(alone))) + weights.diversity * spread
+        alone = jnp.pad(alone, (0, len(latent) - len(alone)))
+        alone += weights.diversity * jnp.append(0.0, 2 * shares)  # an agent is in each of its pairs twice
         parts = {"reward": total, "team": team, "ego": own[0], "diversity": spread}
         parts["ego_collides"] = judged.collided[0].any()
         return alone if self.settings.credit == "agent" else jnp.full(len(latent), total), parts
 
     def loss(self, params: Params, group: Group, key: Key[Array, ""]) -> Terms:
+        if not self.settings.backbone:
+            params = params | {"policy": jax.lax.stop_gradient(params["policy"]) | {"pool": params["policy"]["pool"]}}
         network, rollouts = self.imitation.pretraining.planner.network(params), jnp.array(self.settings.group)
         context, counted = network.context(group.percept), jnp.broadcast_to(group.counted, group.log_density.shape)
-        prior = _replayed(network, context, group.styles, group.states)
+        prior = self._priors_again(network, context, group.styles, group.states, group.hidden)
         ratio = jnp.exp(jnp.where(counted, prior.log_density(group.latent) - group.log_density, 0.0))
         loss = clipped_policy_loss(ratio, jnp.broadcast_to(group.advantage[..., None], ratio.shape), self.settings.clip)
         terms = {

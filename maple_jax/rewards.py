@@ -17,7 +17,7 @@ from maple_jax.world import World
 
 DESCRIPTOR = ("acceleration", "jerk", "ttc", "lane_deviation", "drivable", "lights")
 _TTC_PENALISED, _TTC_DESCRIBED = 3.0, 5.0  # seconds
-_OFF_PATH, _LEAST_LENGTH, _SURROUNDINGS = 3.0, 5.0, 5.0  # metres
+_OFF_PATH, LEAST_LENGTH, _SURROUNDINGS = 3.0, 5.0, 5.0  # metres
 
 
 class Paths(NamedTuple):
@@ -123,12 +123,14 @@ def own_rewards(world: World, paths: Paths, judged: Conduct, stride: int) -> Flo
     length = geometry.norm(segments[:, :, 1] - segments[:, :, 0]).sum(axis=1, where=judged.counted)
     arc, distance = jax.vmap(polygons.project)(segments, paths.pose[..., :2], judged.counted)
     done = jnp.diff(arc, axis=1).sum(axis=1, where=judged.counted & (distance[:, 1:] <= _OFF_PATH))
-    scale = jnp.maximum(length, _LEAST_LENGTH)
+    scale = jnp.maximum(length, LEAST_LENGTH)
     close = (jax.nn.relu(1 - judged.ttc / _TTC_PENALISED) * judged.counted).mean(axis=1)
     return jnp.minimum(done / scale, 1.0) - close / 2 - jax.nn.relu(length - done) / scale
 
 
-def diversity(descriptor: Float[Array, "agent 6"], valid: Bool[Array, "agent"], lawful: Bool[Array, "agent"]) -> Array:
-    """D: the mean distance between descriptors. A pair in which one breaks a rule adds nothing."""
+def diversity_shares(
+    descriptor: Float[Array, "agent 6"], valid: Bool[Array, "agent"], lawful: Bool[Array, "agent"]
+) -> Float[Array, "agent"]:
+    """They sum to D, the mean distance between descriptors. A pair in which one breaks a rule adds nothing."""
     distance, pairs = abs(descriptor[:, None] - descriptor).mean(axis=-1), valid.sum() * (valid.sum() - 1)
-    return distance.sum(where=(valid & lawful)[:, None] & valid & lawful) / jnp.maximum(pairs, 1)
+    return distance.sum(axis=1, where=(valid & lawful)[:, None] & valid & lawful) / jnp.maximum(pairs, 1)

@@ -39,7 +39,7 @@ class ModelSettings:
     head_width: int = 256
     acceleration: bool = True  # as an input; a planner that sees it tends to copy it
     # Aids for short runs: an agent's four state tokens are summed into one, which also gets this many features of the
-    # lines and agents around it, in its own frame.
+    # lines and agents around it, in its own frame. With those, the ego's first token also gets all scene queries.
     summed_tokens: bool = False
     surroundings: int = 0
 
@@ -84,6 +84,7 @@ class LossSettings:
 class TeachingSettings:
     squared: bool = True  # false regresses waypoints by their absolute error
     free_bits: float = 0.05  # nats in each latent dimension
+    first_step: float = 1.0  # the weight of the ego's first plan, the only one at test time, against a later one
     forcing: float = 0.5  # the share of the imitation stage over which teacher forcing falls from 1 to 0
     recovery: float = 3.0  # seconds in which a target leads back to the log; 0 jumps there
     drift: float = 5.0  # metres from its log, beyond which an agent has no target
@@ -102,11 +103,16 @@ class RewardSettings:
 @dataclasses.dataclass(frozen=True)
 class RLSettings:
     group: int = 8
-    credit: str = "team"  # one reward for all, as published; or "agent": its own collisions and terms, and D
+    credit: str = "team"  # one reward for all, as published; or "agent": its own collisions, terms and pairs
     imitation: float = 0.1  # the weight of the imitation losses
     kl: float = 0.02  # to the imitation stage's priors
     clip: float = 0.2
     updates: int = 1  # on each batch of rollouts; clipping acts from the second on
+    # Aids for short runs.
+    backbone: bool = True  # false trains the planners alone, so that no rollout is run twice
+    speed_jitter: float = 0.0  # the deviation of the ego's first speed from the log's, in m/s
+    hard_share: float = 0.0  # of the scenes, drawn from those in which the imitating ego crashes or falls behind
+    screened: int = 8000  # training scenes that are driven to find them
 
 
 @dataclasses.dataclass(frozen=True)

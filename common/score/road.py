@@ -23,5 +23,7 @@ def on_road(points: Float[Array, "*shape 2"], edges: Shapes) -> Bool[Array, "*sh
 def clearance(points: Float[Array, "*shape 2"], edges: Shapes) -> Float[Array, "*shape"]:
     """Metres to the nearest road edge, negative off the road."""
     squared = geometry.project_on_segments(points[..., None, :], edges.segments)[1]
-    distance = jnp.sqrt(jnp.where(edges.segment_valid, squared, 1e6).min(axis=-1) + 1e-9)
+    nearest = jnp.where(edges.segment_valid, squared, jnp.inf).argmin(axis=-1)  # so that the gradient meets only this
+    squared = geometry.project_on_segments(points, jnp.asarray(edges.segments)[nearest])[1]
+    distance = jnp.sqrt(jnp.where(edges.segment_valid.any(), squared, 1e6) + 1e-9)
     return jnp.where(on_road(points, edges), distance, -distance)

@@ -69,6 +69,7 @@ def test_a_run_trains_three_stages_from_cameras_and_reports_the_styles(cache_dir
     config.data.sumo.update(train_networks=1, validation_networks=0, test_networks=1, seconds=30)
     config.data.cache_dir, config.checkpoints = str(cache_dir), 1
     config.eval.update(scenes=4, protocols=())
+    config.rl.update(hard_share=0.5, screened=8)
     first, _, last = run.train(config, tmp_path)["stages"]
     assert first["steps"] == 2 and "scores" not in first
     assert {"reward", "detection_f1", "map_f1", "style_distance", "style 2/jerk"} <= set(last["gains"])

@@ -20,7 +20,7 @@ def straight(x, y, speed):
 def _judge(scene, paths):
     world = World.of(scene)
     judged = rewards.conduct(world, paths, 5)
-    spread = rewards.diversity(judged.descriptor[1:], judged.counted[1:, 0], judged.lawful[1:])
+    spread = rewards.diversity_shares(judged.descriptor[1:], judged.counted[1:, 0], judged.lawful[1:]).sum()
     return judged, rewards.safety(judged.collided), rewards.own_rewards(world, paths, judged, 5), spread
 
 

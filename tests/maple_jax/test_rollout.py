@@ -6,8 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from common.scene import State
 from maple_jax import agents
+from maple_jax.pretraining import Pretraining
 from maple_jax.rollout import imagine, replay
+from maple_jax.settings import TeachingSettings
 from tests import jaxprs
 from tests.maple_setup import VECTOR, micro, traffic
 
@@ -76,9 +79,16 @@ def test_teacher_forcing_keeps_a_rollout_on_its_log():
     assert forced["regression"][1] == 4 * 6 and forced["boundary"][1] == 4 * 6
 
 
-@pytest.mark.parametrize("reactive", [8, 0])
-def test_a_group_differs_and_starts_on_policy(reactive):
-    method, params = micro(**VECTOR, **{"rollout.reactive": reactive, "rl.credit": "team"})
+def test_a_faster_start_has_a_past_to_match():
+    lesson = jax.jit(Pretraining(micro(**VECTOR)[0].planner, TeachingSettings()).lesson)
+    for offset, speed in (2.0, 12.0), (-15.0, 0.0):
+        state = lesson(traffic(0), np.float32([0, 0, offset])).sensed.ego.state
+        np.testing.assert_allclose([state[-1, State.VX], -state[-6, State.X] / 0.5], speed, atol=1e-4)
+
+
+@pytest.mark.parametrize(("reactive", "backbone"), [(8, True), (0, False)])
+def test_a_group_differs_and_starts_on_policy(reactive, backbone):
+    method, params = micro(**VECTOR, **{"rollout.reactive": reactive, "rl.credit": "team", "rl.backbone": backbone})
     stage = method.stages[2]
 
     @jax.jit
