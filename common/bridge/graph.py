@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend import core, source_info_util
+from jax.interpreters import partial_eval
 
 from common.bridge.indexing import REWRITES
 
@@ -54,8 +55,13 @@ class Op:
     inputs: tuple[Value, ...]
     params: tuple[tuple[str, Any], ...]
     segment: int | None  # None runs at export
-    source: Any
+    sources: tuple[Any, ...]  # of its equation, then of the calls around it
     outputs: tuple[Value, ...] = ()
+
+    @property
+    def source(self) -> str:
+        """The nearest line outside JAX."""
+        return next(filter(None, map(source_info_util.summarize, self.sources)), "")
 
 
 class _Array(NamedTuple):
@@ -63,9 +69,22 @@ class _Array(NamedTuple):
     dtype: Any
 
 
+def trace(function: Callable, *arguments: Any) -> tuple[Any, Any]:
+    """Its jaxpr, with high-level primitives such as `searchsorted` written out, and the shapes of its results."""
+    jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    return partial_eval.lower_jaxpr2(jaxpr), results
+
+
 @functools.lru_cache(4096)
 def _traced(function: Callable, arrays: tuple[_Array, ...], params: tuple = ()) -> Any:
-    return jax.make_jaxpr(functools.partial(function, **dict(params)))(*itertools.starmap(jax.ShapeDtypeStruct, arrays))
+    return trace(functools.partial(function, **dict(params)), *itertools.starmap(jax.ShapeDtypeStruct, arrays))[0]
+
+
+def _plain(setting: Any) -> Any:
+    """JAX gives some axes and sizes as NumPy integers."""
+    if isinstance(setting, tuple):
+        return tuple(map(_plain, setting))
+    return int(setting) if isinstance(setting, np.integer) else setting
 
 
 def _has_product(jaxpr: Any) -> bool:
@@ -84,7 +103,8 @@ class Graph:
         self.choice: tuple[Value, int] | None = None  # the index of the `cond` that was met, and its branches
         self._constants: dict[Any, Any] = {}
         self._recent: dict[Any, Any] = {}
-        self._segment, self._branch, self._matching, self._source = 0, 0, False, source_info_util.current()
+        self._sources: tuple[Any, ...] = ()
+        self._segment, self._branch, self._matching = 0, 0, False
 
     def constant(self, data: Any, *, literal: bool = False) -> Value:
         small = np.size(data) <= 2**16
@@ -117,9 +137,11 @@ class Graph:
                 return self.constant(data, literal=not data.shape)
             return known[atom]
 
+        callers = self._sources
         for equation in jaxpr.eqns:
-            self._source = equation.source_info
+            self._sources = equation.source_info, *callers
             known.update(zip(equation.outvars, self._apply(equation, list(map(read, equation.invars))), strict=True))
+        self._sources = callers
         return list(map(read, jaxpr.outvars))
 
     def _inline(self, function: Callable, inputs: Sequence[Value], params: tuple = ()) -> list[Value]:
@@ -137,7 +159,7 @@ class Graph:
             self.choice = inputs[0], len(params["branches"])
             return self._call(params["branches"][self._branch], inputs[1:])
         if name in REWRITES:
-            return self._inline(REWRITES[name], inputs, tuple(params.items()))
+            return self._inline(REWRITES[name], inputs, _plain(tuple(params.items())))
         if name == "concatenate":
             inputs = [each for each in inputs if math.prod(each.shape)]
         if name in _IDENTITIES or (name == "concatenate" and len(inputs) == 1):
@@ -180,14 +202,14 @@ class Graph:
         arrays = tuple(_Array(each.shape, _HELD_AS.get(str(each.dtype), str(each.dtype))) for each in results)
         if name == "convert_element_type" and inputs[0].dtype == arrays[0].dtype:
             return inputs
-        settings = tuple((params or {}).items())
+        settings = _plain(tuple((params or {}).items()))
         if name == "unstack" and (stack := inputs[0].op) and (stack.name, stack.params) == ("stack", settings):
             return stack.inputs
         large = name == "broadcast_in_dim" and math.prod(arrays[0].shape) > _MOST_BROADCAST
         folds = all(each.folds for each in inputs) and not large
         made, key = self._constants if folds else self._recent, (name, tuple(inputs), settings, arrays)
         if key not in made:
-            op = Op(name, tuple(inputs), settings, None if folds else self._segment, self._source)
+            op = Op(name, tuple(inputs), settings, None if folds else self._segment, self._sources)
             op.outputs = made[key] = tuple(Value(*each, op, folds=folds and name != "hold") for each in arrays)
             self.ops.append(op)
         return made[key]

@@ -42,17 +42,15 @@ class _Windows(NamedTuple):
 
 def _windows(shape: Sequence[int], sizes: Sequence[int], starts: dict[int, Array], batch: tuple[int, ...]) -> _Windows:
     moving = [axis for axis in range(len(shape)) if axis in starts or sizes[axis] < shape[axis]]
-    row, inside, stride = jnp.zeros(batch, int), jnp.ones(batch, bool), 1
-    offsets = np.zeros((), int)
+    row, inside, stride, offsets = jnp.int32(0), jnp.bool_(True), 1, np.zeros((), int)
     for axis in reversed(moving):
         if axis in starts:
             start = jnp.clip(starts[axis], 0, shape[axis] - sizes[axis])
-            row, inside = row + stride * start, inside & (start == starts[axis])
+            row, inside = start if stride == 1 else row + stride * start, inside & (start == starts[axis])
         offsets, stride = np.add.outer(stride * np.arange(sizes[axis]), offsets), stride * shape[axis]
-    spread = (*batch, *[1] * len(moving))
-    row = row.reshape(spread) + offsets if offsets.size > 1 else row.reshape(spread)
+    first, fits = (jnp.broadcast_to(each, batch).reshape((*batch, *[1] * len(moving))) for each in (row, inside))
     order = moving + [axis for axis in range(len(shape)) if axis not in moving]
-    return _Windows(order, (stride, math.prod(shape) // stride), row, inside.reshape(spread))
+    return _Windows(order, (stride, math.prod(shape) // stride), first + offsets if offsets.size > 1 else first, fits)
 
 
 def _starts(indices: Array, axes: Sequence[int], batching: Sequence[int], paired: Sequence[int]) -> dict[int, Array]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from jax.extend import source_info_util
 from torch import Tensor
 from torch.nn import functional
 
@@ -41,8 +40,8 @@ _PLAIN: dict[str, Callable] = {
     "clamp": lambda low, x, high: torch.minimum(torch.maximum(x, low), high),
     "take_rows": lambda rows, index: rows.index_select(0, index),
     "put_rows": lambda rows, index, new: rows.scatter(0, _cast(index, torch.int64)[:, None].expand(new.shape), new),
-    "softmax": lambda x: torch.softmax(x, -1),
-    "log_softmax": lambda x: torch.log_softmax(x, -1),
+    "softmax": lambda x: _along(torch.softmax, x, -1),
+    "log_softmax": lambda x: _along(torch.log_softmax, x, -1),
     **{name: getattr(functional, name) for name in ("gelu", "silu", "relu")},
 }
 
@@ -98,12 +97,20 @@ def _reduction(reduce: Callable, x: Tensor, *, axes: tuple[int, ...], **_: Any) 
     return reduce(wide, list(axes)) if axes else x
 
 
+def _along(function: Callable, x: Tensor, axis: int) -> Tensor:
+    """TensorRT ranks and normalises only floats, and only with two axes or more."""
+    x = x if x.is_floating_point() else _cast(x, torch.float32)
+    return function(x, axis) if x.ndim > 1 else function(x[None], 1)[0]
+
+
 def _place(find: Callable, x: Tensor, *, axes: tuple[int], **_: Any) -> Tensor:
-    return find(x if x.is_floating_point() else _cast(x, torch.float32), axes[0])  # TensorRT ranks only floats
+    return _along(find, x, axes[0])
 
 
 def _top_k(x: Tensor, *, k: int, axis: int = -1, **_: Any) -> list[Tensor]:
     """Ties go to the lower index, as in JAX, which `torch.topk` does not promise."""
+    if x.ndim == 1:
+        return [each[0] for each in _top_k(x[None], k=k)]
     if k == 1:
         return [x.amax(axis, keepdim=True), x.argmax(axis, keepdim=True)]
     return [each.narrow(axis, 0, k) for each in x.sort(dim=axis, descending=True, stable=True)]
@@ -151,7 +158,7 @@ _RULES: dict[str, Callable] = {
     "rev": lambda x, *, dimensions: x.flip(dimensions),
     "tile": lambda x, *, reps: x.repeat(reps),
     "slice": _slice,
-    "split": lambda x, *, sizes, axis: x.split([int(size) for size in sizes], axis),
+    "split": lambda x, *, sizes, axis: x.split(sizes, axis),
     "concatenate": lambda *parts, dimension: torch.cat(parts, dimension),
     "stack": lambda *parts, axis: torch.stack(parts, axis),
     "unstack": lambda x, *, axis: [x.select(axis, place) for place in range(x.shape[axis])],
@@ -173,8 +180,8 @@ _RULES: dict[str, Callable] = {
 def require_supported(op: Op) -> None:
     if op.name not in _RULES:
         raise InputError(
-            f"The planner uses JAX's primitive {op.name!r} at {source_info_util.summarize(op.source)}, which cannot be "
-            "exported. A planner must be deterministic, with loops of fixed length and at most one `cond`."
+            f"The planner uses JAX's primitive {op.name!r} at {op.source}, which cannot be exported. "
+            "A planner must be deterministic, with loops of fixed length and at most one `cond`."
         )
 
 

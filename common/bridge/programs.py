@@ -6,19 +6,21 @@ Programs hold no weights, so the layers of a stack and the steps of a decode eac
 import collections
 import dataclasses
 import itertools
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from jax.extend import source_info_util
 from jax.interpreters import partial_eval
 
 from common.bridge import operators
-from common.bridge.graph import Graph, Op, Value
+from common.bridge.graph import Graph, Op, Value, trace
+
+_MOST_OPERATIONS = 1000  # in a program: a compiler's time grows faster than its input
 
 
 def _is_number(op: Op, place: int) -> bool:
@@ -37,14 +39,14 @@ class Program:
     outputs: list[Value]
     fixed: dict[int, str]  # the inputs that are the same weight in every call
 
-    def exported(self) -> torch.export.ExportedProgram:
-        def forward(_: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            known = dict(zip(self.inputs, inputs, strict=True))
-            for op in self.ops:
-                known.update(zip(op.outputs, operators.apply(op, _operands(op, known.__getitem__)), strict=True))
-            return tuple(known[each] for each in self.outputs)
+    def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        known = dict(zip(self.inputs, inputs, strict=True))
+        for op in self.ops:
+            known.update(zip(op.outputs, operators.apply(op, _operands(op, known.__getitem__)), strict=True))
+        return tuple(known[each] for each in self.outputs)
 
-        module = type("Program", (torch.nn.Module,), {"forward": forward})()
+    def exported(self) -> torch.export.ExportedProgram:
+        module = type("Program", (torch.nn.Module,), {"forward": lambda _, *inputs: self(*inputs)})()
         examples = tuple(torch.empty(each.shape, dtype=getattr(torch, each.dtype)) for each in self.inputs)
         program = torch.export.export(module, examples)
         for node in program.graph.nodes:
@@ -67,7 +69,7 @@ class Translation:
         self._shared: dict[tuple, str] = {}
         self._folded: dict[Value, torch.Tensor] = {}
 
-        traced, self.results = jax.make_jaxpr(function, return_shape=True)(params, inputs)
+        traced, self.results = trace(function, params, inputs)
         jaxpr, constants = partial_eval.convert_constvars_jaxpr(traced.jaxpr), traced.consts
         jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
         arrays = zip(sorted(inputs), traced.in_avals[len(traced.in_avals) - len(inputs) :], strict=True)
@@ -88,9 +90,11 @@ class Translation:
         ops = [op for op in self._graph.ops if op in live]
         for op in ops:
             operators.require_supported(op)
-        wanted |= {each for op in ops for each in op.inputs if each.op and each.op.segment != op.segment}
-        running = (op for op in ops if op.segment is not None)
-        calls = [self._call(list(part), wanted) for _, part in itertools.groupby(running, lambda op: op.segment)]
+        parts = list(_parts(ops))
+        for part in parts:
+            own = set(part)
+            wanted.update(each for op in part for each in op.inputs if each.op not in own)
+        calls = [self._call(part, wanted) for part in parts]
         given = {key: self._name(value) for key, value in results.items()}
         read = {*given.values(), *(each for call in calls for each in call["inputs"])}
         self.routines[name] = {"inputs": sorted(read & {*self._inputs.values()}), "calls": calls, "results": given}
@@ -145,7 +149,15 @@ class Translation:
         return self._folded[value]
 
 
+def _parts(ops: Sequence[Op]) -> Iterator[list[Op]]:
+    """The segments that run in a frame, with long ones cut evenly."""
+    for _, group in itertools.groupby((op for op in ops if op.segment is not None), lambda op: op.segment):
+        segment = list(group)
+        size = math.ceil(len(segment) / math.ceil(len(segment) / _MOST_OPERATIONS))
+        yield from (segment[start : start + size] for start in range(0, len(segment), size))
+
+
 def _subject(ops: Sequence[Op]) -> str:
     """The file that most of a program comes from, apart from the small layers that all use."""
-    files = collections.Counter(Path(source_info_util.summarize(op.source).split(":")[0]).stem for op in ops)
+    files = collections.Counter(Path(op.source.split(":")[0]).stem for op in ops)
     return max(files, key=lambda name: (name not in ("layers", "indexing", "geometry", ""), files[name]))

@@ -106,7 +106,7 @@ class Bundle(_Folder):
         return [({name: rows[i, ...] for name, rows in stacked.items()}, poses[i], first[i]) for i in range(len(first))]
 
 
-def _perform(routine: dict[str, Any], programs: Mapping[str, Callable], values: dict[str, Any]) -> dict[str, Any]:
+def perform(routine: dict[str, Any], programs: Mapping[str, Callable], values: dict[str, Any]) -> dict[str, Any]:
     for call in routine["calls"]:
         outputs = programs[call["program"]](*(values[name] for name in call["inputs"]))
         values.update(zip(call["outputs"], outputs, strict=True))
@@ -143,7 +143,7 @@ class _Onnx:
         return session.run(None, {name: inputs[int(name.removeprefix("input_"))] for name in names})
 
     def run(self, routine: str, inputs: Arrays) -> Arrays:
-        return _perform(self.routines[routine], self.programs, self.weights | inputs)
+        return perform(self.routines[routine], self.programs, self.weights | inputs)
 
 
 class _Torch:
@@ -180,7 +180,7 @@ class _Torch:
 
     def _perform(self, routine: str) -> dict[str, Any]:
         with self._torch.no_grad():
-            return _perform(self.routines[routine], self.programs, dict(self.values))
+            return perform(self.routines[routine], self.programs, dict(self.values))
 
     def _capture(self, routine: str) -> tuple[Any, dict[str, Any]]:
         self._perform(routine)  # loads the kernels, which a capture cannot do
