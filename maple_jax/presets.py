@@ -84,7 +84,7 @@ _SMALL = {
     "imitate.steps": 4500,
     "imitate.batch_size": 16,
     "imitate.learning_rate": 2e-3,
-    "reinforce.steps": 1000,
+    "reinforce.steps": 800,
     "reinforce.batch_size": 8,
     "reinforce.learning_rate": 1e-3,
     "eval.scenes": 1000,
