@@ -19,9 +19,7 @@ from experiments import cli
 
 _BATCH = flags.DEFINE_integer("batch", 1, "Scenes in each call.", lower_bound=1)
 _SECONDS = flags.DEFINE_float("seconds", 5.0, "How long to time each workload, after its warm-up.", lower_bound=0)
-_PRECISION = flags.DEFINE_enum(
-    "precision", None, ["float32", "bfloat16"], "Of the networks: float32, but bfloat16 for frames on an accelerator."
-)
+_PRECISION = flags.DEFINE_enum("precision", None, ["float32", "bfloat16"], "Of the networks. By default the preset's.")
 
 WORKLOADS = {
     "planr1_pretrain": "planr1:pretrain",
@@ -41,12 +39,11 @@ _WARM_UP = 2  # calls: one compiles, and one still finds new memory
 _COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
 
 
-def measure(name: str, batch: int, seconds: float, precision: str | None) -> tuple[str, dict[str, float]]:
+def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str, dict[str, float]]:
     """The median of the calls after the warm-up. What the first takes beyond that counts as compilation."""
     cli.start_jax(None)
     import jax
 
-    precision = precision or ("" if name in _FRAMES else "float32")
     make = pkgutil.resolve_name(f"experiments.benchmarks.{WORKLOADS[name]}")
     function, arguments, items, flops = make(batch) if name in _WITHOUT_NETWORK else make(batch, precision)
     times: list[float] = []
@@ -72,7 +69,8 @@ def main() -> None:
     for name in cli.words or WORKLOADS:
         # A process for each, so that its peak memory is its own.
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-            device, results[name] = pool.submit(measure, name, _BATCH.value, _SECONDS.value, _PRECISION.value).result()
+            measured = pool.submit(measure, name, _BATCH.value, _SECONDS.value, _PRECISION.value or "")
+            device, results[name] = measured.result()
         print(f"{name:20}" + "".join(f"{figure:>13,}" for figure in results[name].values()), flush=True)
     print(json.dumps({"device": device, "results": results}))
 

@@ -15,7 +15,7 @@ from experiments.benchmarks.workload import Workload
 
 def _training(default_config: Callable[[str], ConfigDict], place: int, batch: int, precision: str) -> Workload:
     config = default_config("small" if jax.default_backend() == "cpu" else "paper")
-    config.precision = precision
+    config.precision = precision or config.precision
     config.pretrained.update(vit="", decoder="")
     method = build_method(config)
     stage = method.stages[place]

@@ -47,7 +47,7 @@ def _narrow(shapes: Shapes) -> Shapes:
 @functools.cache
 def paper_method(precision: str) -> tuple[Method, Params]:
     config = planr1_jax.default_config("paper")
-    config.precision = precision
+    config.precision = precision or config.precision
     method = build_method(config)
     vocabulary = [k_disk(np.zeros((0, 3)), Kind(kind), config.model.tokens) for kind in range(3)]
     params = method.init(jax.random.key(0)) | {"vocabulary": np.stack(vocabulary)}
