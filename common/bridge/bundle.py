@@ -14,15 +14,10 @@ import torch
 from tqdm import tqdm
 
 from common.bridge import onnx_graphs, runtime
-from common.bridge.interface import FRAME, Frame, Interface, describe
+from common.bridge.interface import FRAME, Frame, Interface, describe, precision_of
 from common.bridge.programs import Program, Translation
 from common.method import Params
 from common.scene import DT
-
-# Every waypoint of this share of the reference plans must be within this many metres of JAX's.
-_HALF = {"metres": 1.0, "share": 0.75}
-_TOLERANCES = {"float32": {"metres": 1e-3, "share": 0.9}, "float16": _HALF, "bfloat16": _HALF}
-PRECISIONS = tuple(_TOLERANCES)
 
 
 def write_bundle(
@@ -32,9 +27,13 @@ def write_bundle(
     frames: Sequence[Frame] = (),
     *,
     onnx: bool = True,
+    rounding: float = 0.0,
     origin: dict[str, Any] | None = None,
 ) -> None:
-    """Into an empty folder. `origin` says in the manifest where the planner came from."""
+    """Into an empty folder. `origin` says in the manifest where the planner came from.
+
+    `rounding` is how many metres half precision moves JAX's own plans. Another library rounds otherwise, by as much.
+    """
     given = interface.inputs
     translation = Translation(interface, params, given)
     (folder / "programs").mkdir(parents=True)
@@ -56,7 +55,9 @@ def write_bundle(
         stacked |= {name: np.stack([getattr(each, name) for each in frames]) for name in ("poses", "first")}
         safetensors.numpy.save_file(stacked, folder / "references.safetensors")
     planner, files = interface.planner, sorted(path for path in folder.rglob("*") if path.is_file())
-    precision, rig = getattr(planner, "precision", "float32"), getattr(planner, "rig", None)
+    for path in files:  # safetensors makes files that only their owner can read
+        shutil.copymode(folder / "routines.json", path)
+    precision, rig = precision_of(planner), getattr(planner, "rig", None)
     manifest = {
         "format": runtime.FORMAT,
         "origin": origin,
@@ -68,7 +69,7 @@ def write_bundle(
         "inputs": {name: describe(name, given[name]) for name in used},
         "outputs": {name: describe(name, x) for name, x in translation.results.items() if name not in interface.state},
         "state": {name: describe(name, x) | {"initial": x.tolist()} for name, x in interface.state.items()},
-        "tolerance": _TOLERANCES[precision],
+        "tolerance": {"metres": max(3 * rounding, 1e-3), "share": 0.9 if precision == "float32" else 0.75},
         "torch": torch.__version__,
         "files": {path.relative_to(folder).as_posix(): runtime.checksum(path) for path in files},
     }

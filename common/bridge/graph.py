@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 from jax.interpreters import partial_eval
 
-from common.bridge.indexing import REWRITES
+from common.bridge.indexing import REWRITES, search
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _IDENTITIES = {"copy", "stop_gradient", "optimization_barrier", "device_put", "name"}
@@ -87,9 +87,9 @@ def _plain(setting: Any) -> Any:
     return int(setting) if isinstance(setting, np.integer) else setting
 
 
-def _has_product(jaxpr: Any) -> bool:
+def _uses(jaxpr: Any, *names: str) -> bool:
     return any(
-        each.primitive.name == "dot_general" or any(map(_has_product, core.jaxprs_in_params(each.params)))
+        each.primitive.name in names or any(_uses(inner, *names) for inner in core.jaxprs_in_params(each.params))
         for each in jaxpr.eqns
     )
 
@@ -182,8 +182,10 @@ class Graph:
             bare = [self._reshape(each, each.shape[1:]) for each in inputs[:3]] + inputs[3:]  # a `vmap` over one
             if [len(each.shape) for each in bare] in _UNBATCHED:
                 return [self._reshape(self._emit(name, bare, bare[:1])[0], results[0].shape)]
+        if name == "_searchsorted_scan_impl" and ranks[0] == 1:  # static arguments are read from the body
+            return self._inline(search, inputs, (("left", _uses(jaxpr, "le", "le_to")),))
         sums = [each.params["axes"] for each in jaxpr.eqns if each.primitive.name == "reduce_sum"]
-        if name == "standardise" and set(sums) == {(ranks[0] - 1,)}:  # its static arguments are read from its body
+        if name == "standardise" and set(sums) == {(ranks[0] - 1,)}:
             (epsilon,) = (float(each.invars[1].val) for each in jaxpr.eqns if each.primitive.name == "add")
             return self._emit("layer_norm" if sums[1:] else "rms_norm", inputs, results, {"epsilon": epsilon})
         return self._call(body, inputs)
@@ -234,7 +236,7 @@ class Graph:
     ) -> list[Value]:
         shared, carry, stacks = map(list, ft_in.update(inputs).unpack())
         rows = [self._emit("unstack", [x], [_Array(x.shape[1:], x.dtype)] * length, {"axis": 0}) for x in stacks]
-        apart, turns = length > 1 and _has_product(getattr(jaxpr, "jaxpr", jaxpr)), {}
+        apart, turns = length > 1 and _uses(getattr(jaxpr, "jaxpr", jaxpr), "dot_general"), {}
         if apart:  # a constant start must not fold, or the first turn would need a program of its own
             carry = [self._emit("hold", [x], [x], {"place": i})[0] if x.folds else x for i, x in enumerate(carry)]
         for turn in reversed(range(length)) if reverse else range(length):

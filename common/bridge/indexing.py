@@ -144,6 +144,18 @@ def _pad(operand: Array, value: Array, *, padding_config: tuple) -> Array:
     return operand
 
 
+def search(ordered: Shaped[Array, "entry"], query: Array, *, left: bool) -> Array:
+    """`searchsorted` as two counts, of rows and within one. TensorRT takes many minutes to build a bisection."""
+    width = math.isqrt(len(ordered)) + 1
+    rows = jnp.concatenate([ordered, ordered[-1:].repeat(width - len(ordered) % width)]).reshape(-1, width)
+
+    def passed(entries: Array) -> Array:
+        return (jnp.less if left else jnp.less_equal)(entries, query.reshape(-1, 1)).sum(axis=1)
+
+    row = passed(rows[:-1, -1])
+    return jnp.minimum(row * width + passed(take_rows(rows, row)), len(ordered)).reshape(query.shape)
+
+
 REWRITES: dict[str, Callable] = {
     "gather": _gather,
     "scatter": functools.partial(_scatter, _set),

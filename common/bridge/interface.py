@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from common.arrays import Array, Float
+from common.errors import require
 from common.method import Params, Planner, Sensing
 from common.scene import Command, Kind, Light, Observation, State
 
@@ -52,6 +53,11 @@ def named(tree: Any, prefix: str = "") -> dict[str, Any]:
     return {(prefix + jax.tree_util.keystr(path, simple=True, separator=".")).strip("."): x for path, x in leaves}
 
 
+def filled(tree: Any, leaves: dict[str, Any], prefix: str = "") -> Any:
+    """The inverse of `named`, in the form of `tree`."""
+    return jax.tree.unflatten(jax.tree.structure(tree), [leaves[name] for name in named(tree, prefix)])
+
+
 def describe(name: str, array: Any) -> dict[str, Any]:
     entry = {"shape": list(array.shape), "dtype": str(array.dtype)}
     if meaning := next((text for pattern, text in _MEANINGS.items() if fnmatch.fnmatch(name, pattern)), ""):
@@ -84,11 +90,8 @@ class Interface:
         return _on_host(named(self.example)) | self.state | {"key": jax.random.key(0)}
 
     def __call__(self, params: Params, inputs: dict[str, Array]) -> dict[str, Array]:
-        def filled(tree: Any, prefix: str = "") -> Any:
-            return jax.tree.unflatten(jax.tree.structure(tree), [inputs[name] for name in named(tree, prefix)])
-
-        state = filled(self.planner.init_state(), "state.")
-        plan, state = self.planner.plan(params, state, filled(self.example), inputs["key"])
+        state = filled(self.planner.init_state(), inputs, "state.")
+        plan, state = self.planner.plan(params, state, filled(self.example, inputs), inputs["key"])
         return jax.tree.map(jnp.asarray, named(plan) | named(state, "state."))
 
     def stride(self, params: Params) -> int:
@@ -111,6 +114,19 @@ class Interface:
 
 def _on_host(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
     return {name: np.array(each, jax.dtypes.result_type(each)) for name, each in arrays.items()}
+
+
+def precision_of(planner: Planner) -> str:
+    return getattr(planner, "precision", "float32")
+
+
+def in_precision(planner: Any, precision: str | None) -> Planner:
+    """A planner that has a choice is a dataclass with the field `precision`."""
+    if precision in (None, precision_of(planner)):
+        return planner
+    accepted = ("float32", "float16", "bfloat16") if hasattr(planner, "precision") else ("float32",)
+    require(precision in accepted, "--precision", precision, f"one of {', '.join(accepted)} for this planner")
+    return dataclasses.replace(planner, precision=precision)
 
 
 def sensed(planner: Planner) -> Callable[[Observation], Observation]:

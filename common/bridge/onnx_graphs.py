@@ -34,7 +34,13 @@ def _atan2(y: Any, x: Any) -> Any:
     return op.Where(steep, op.Sub(op.Mul(half_turn, 0.5), angle), level)
 
 
+def _quotient(a: Any, b: Any, rounding_mode: str = "trunc") -> Any:
+    """Of whole numbers. PyTorch's own translation goes through float32, which loses the large ones."""
+    return op.Div(a, b)
+
+
 _TRANSLATIONS = {
+    torch.ops.aten.div.Tensor_mode: _quotient,
     torch.ops.aten.sort.stable: _sort,
     torch.ops.aten.rms_norm.default: _rms_norm,
     torch.ops.aten.atan2.default: _atan2,

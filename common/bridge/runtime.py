@@ -39,6 +39,10 @@ class BundleError(Exception):
     """A bad input, a damaged file or a missing back end. No plan comes with it."""
 
 
+class NotFiniteError(BundleError):
+    """NaN or infinity, in an input or in the plan."""
+
+
 def _package(name: str) -> Any:
     try:
         return importlib.import_module(name)
@@ -91,8 +95,8 @@ class Bundle(_Folder):
         """`torch.export.load` would unpickle weights, constants and sample inputs, so a program must hold none."""
         path = self.file(f"programs/{program}.pt2")
         with zipfile.ZipFile(path) as archive:
-            held = [each for each in archive.infolist() if "/data/" in each.filename and each.file_size]
-            if any(archive.read(each) != b'{"config": {}}' for each in held):
+            held = [name for name in archive.namelist() if "/data/" in name or "/" not in name]  # the old format too
+            if any(archive.read(name) not in (b"", b'{"config": {}}') for name in held):
                 raise BundleError(f"{path} holds stored objects, but must hold a graph alone. {self._remedy}")
         return _package("torch").export.load(path)
 
@@ -258,28 +262,26 @@ class Runtime:
             raise BundleError(f"The back end is {backend!r}, but must be one of {', '.join(BACKENDS)}.")
         self.bundle = Bundle(folder)
         self.engine = _Onnx(self.bundle, device) if backend == "onnx" else _Torch(self.bundle, backend, device, graph)
+        self.inputs: dict[str, Any] = self.bundle.manifest["inputs"]
         self.frame = "frame_0"  # the routine that made the last plan
         self.reset()
 
     def reset(self) -> None:
         """Forgets earlier frames."""
         state = self.bundle.manifest["state"]
-        self._state = {name: np.array(array["initial"], array["dtype"]) for name, array in state.items()}
+        self.state = {name: np.array(array["initial"], array["dtype"]) for name, array in state.items()}
 
     def plan(self, observation: Mapping[str, Any]) -> Arrays:
         """The manifest's outputs for its inputs. Other entries are ignored. An error leaves the state as it was."""
-        arrays = self.bundle.manifest["inputs"]
         if not isinstance(observation, Mapping):
             raise BundleError(f"The observation is a {type(observation).__name__}, but must be a dict of arrays.")
-        inputs = {name: _checked(name, observation.get(name), array) for name, array in arrays.items()} | self._state
+        inputs = {name: _checked(name, observation.get(name), each) for name, each in self.inputs.items()} | self.state
         if "choose" in self.bundle.routines:
             self.frame = f"frame_{self.engine.run('choose', inputs)['frame']}"
         results = {name: np.array(each) for name, each in self.engine.run(self.frame, inputs).items()}
         if not all(np.isfinite(each).all() for each in results.values()):
-            raise BundleError(
-                "The plan is not finite. An input is far outside its range, or half precision overflowed."
-            )
-        self._state = {name: results.pop(name) for name in self._state}
+            raise NotFiniteError("The plan is not finite. An input is far out of range, or half precision overflowed.")
+        self.state = {name: results.pop(name) for name in self.state}
         return results
 
 
@@ -298,12 +300,17 @@ def _checked(name: str, given: Any, array: dict[str, Any]) -> np.ndarray:
     if given.shape != shape or given.dtype.kind not in {"f": "fiu", "b": "b"}.get(dtype.kind, "iu"):
         raise refusal(f"is {given.dtype} of shape {given.shape}")
     if dtype.kind == "f" and not (abs(given) <= np.finfo(dtype).max).all():
-        raise refusal("holds NaN or infinity", "finite")
+        raise NotFiniteError(f"The input {name!r} holds NaN or infinity, but must be finite.")
     if dtype.kind in "iu" and ("range" in array or given.dtype != dtype):
         least, most = array.get("range") or (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if given.min() < least or given.max() > most:
             raise refusal(f"runs from {given.min()} to {given.max()}", f"from {least} to {most}")
     return np.require(given, dtype, ["C", "W"])
+
+
+def distance(poses: np.ndarray, others: np.ndarray) -> float:
+    """Between two plans, at the waypoint where it is largest."""
+    return float(np.linalg.norm((poses - others)[:, :2], axis=-1).max())
 
 
 def verify(runtime: Runtime) -> dict[str, Any]:
@@ -312,11 +319,11 @@ def verify(runtime: Runtime) -> dict[str, Any]:
     for observation, expected, first in runtime.bundle.references():
         if first:
             runtime.reset()
-        errors.append(float(np.linalg.norm((runtime.plan(observation)["poses"] - expected)[:, :2], axis=-1).max()))
+        errors.append(distance(runtime.plan(observation)["poses"], expected))
     agreeing = [each for each in errors if each <= bounds["metres"]]
     if len(agreeing) < bounds["share"] * len(errors):
         raise BundleError(
-            f"{len(agreeing)} of {len(errors)} plans are within {bounds['metres']} m of JAX's, but "
+            f"{len(agreeing)} of {len(errors)} plans are within {bounds['metres']:.3g} m of JAX's, but "
             f"{bounds['share']:.0%} must be. The largest difference is {max(errors):.3g} m."
         )
     return {
@@ -361,10 +368,10 @@ def _made_for(bundle: Bundle, backend: str, device: str) -> list[str]:
 
 
 def build_engine(tensorrt: Any, onnx_file: str) -> bytes:
-    """Types come from the graph. TensorRT 10 must be told so; 11 always does it."""
-    logger, typed = _tensorrt_logger(tensorrt), getattr(tensorrt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+    """Types come from the graph. TensorRT 10 must be told so; 11 ignores the flag."""
+    logger = _tensorrt_logger(tensorrt)
     builder = tensorrt.Builder(logger)
-    network = builder.create_network(0 if typed is None else 1 << int(typed))
+    network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser, config = tensorrt.OnnxParser(network, logger), builder.create_builder_config()
     if not parser.parse_from_file(onnx_file):
         raise BundleError(f"TensorRT cannot read {onnx_file}: {parser.get_error(0).desc()}")

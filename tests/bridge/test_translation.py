@@ -21,6 +21,7 @@ INPUTS = {
     "q": RNG.normal(size=(2, 3, 6, 8)).astype(np.float32),
 }
 AXES = np.float32([0, 1, -1, 2.5, -1e-3])
+SORTED = np.int32([-1, -1, 0, 0, 0, 2, 3, 9])
 
 
 def heads(q):
@@ -46,6 +47,10 @@ CASES = {
     "rounding": lambda i, **_: jnp.stack([jnp.round(i / 2), jax.lax.round(i / 2), (i / 2).astype(int)]),
     "angles on the axes": lambda i, **_: jnp.arctan2((AXES + 0 * i)[:, None], AXES + 0 * i),
     "interpolation": lambda x, **_: jnp.interp(x[0, 0], np.arange(-2, 3.0), x[1, :, 0]),
+    "searches": lambda i, **_: jnp.stack(
+        [jnp.searchsorted(SORTED[:size], i, side) for side in ("left", "right") for size in (1, 6, 8)]
+    ),
+    "large quotients": lambda i, **_: (i + 2**30) // 3,
     "product": lambda x, q, **_: jnp.einsum("abc,decb->ceda", x, q[..., :5]),
     "reverse scan": lambda x, **_: jax.lax.scan(lambda sum_, row: (sum_ + row, sum_), x[0], x, reverse=True)[1],
     "softmax on any axis": lambda x, **_: jax.nn.softmax(x, 1) + jax.nn.softmax(x) + jax.nn.log_softmax(x[0, 0]),
