@@ -174,6 +174,16 @@ class Scene(NamedTuple):
         )
 
 
+class Sight(NamedTuple):
+    """The images that a planner takes. The fields are those of `common.sim.cameras.Rig`."""
+
+    yaws: tuple[float, ...]
+    height: int
+    width: int
+    frames: int
+    frame_stride: int
+
+
 @dataclasses.dataclass(frozen=True)
 class View:
     """How to cut a `Scene` from a log.
@@ -202,3 +212,4 @@ class View:
     crossings: tuple[int, int] = (0, 0)
     stop_lines: tuple[int, int] = (0, 0)
     signs: tuple[int, int] = (0, 0)
+    sight: Sight | None = None  # real images to load, from a source that has them

@@ -28,13 +28,15 @@ WORKLOADS = {
     "pdms": "pdms:workload",
     "closed_loop": "closed_loop:workload",
     "closed_loop_planr1": "planr1:episode",
+    "prepare": "data:prepare",
+    "loader": "data:loader",
     "reflect_train": "cameras:reflect_train",
     "maple_train": "cameras:maple_train",
     "reflect_frame": "frames:reflect_frame",
     "maple_frame": "frames:maple_frame",
 }
 _FRAMES = "reflect_frame", "maple_frame"  # of exported bundles: always at batch 1, and `ms` is for one frame
-_WITHOUT_NETWORK = "pdms", "closed_loop"
+_WITHOUT_NETWORK = "pdms", "closed_loop", "prepare", "loader"
 _WARM_UP = 2  # calls: one compiles, and one still finds new memory
 _COLUMNS = ("per_second", "ms", "compile_s", "peak_mb")
 

@@ -1,27 +1,43 @@
-"""Prepares a data source into the cache. `train` does this too when it finds the data missing.
+"""Prepares a data source into the cache. `train` does this too when it finds the data missing. Run it again to resume.
 
-python -m experiments.prepare --source=sumo|argoverse2 [--path=DIR]
-python -m experiments.prepare --source=sumo --path=Town01.xodr
+python -m experiments.prepare --source=sumo|argoverse2|nuplan|navsim|bench2drive [--path=DIR] [--shard=0/4]
+python -m experiments.prepare --config=configs/vd_grpo.py:paper --path=DIR [--config.data.FIELD=VALUE ...]
 """
+
+import re
 
 from absl import flags
 
+from common.errors import InputError, require
 from experiments import cli
 
-_SOURCE = flags.DEFINE_string("source", "sumo", "The data source.")
+_CONFIG = flags.DEFINE_string("config", None, "Prepares what this config trains on, with its filters and splits.")
+_SOURCE = flags.DEFINE_string("source", None, "The data source. By default the config's, or sumo.")
 _PATH = flags.DEFINE_string(
-    "path", "", "The folder of a file source. For sumo: an OpenDRIVE or SUMO network, or a folder."
+    "path", None, "The folder of a file source. For sumo: an OpenDRIVE or SUMO network, or a folder."
 )
-_CACHE_DIR = flags.DEFINE_string("cache_dir", "", "Where prepared data is kept. By default ~/.cache/drivejax.")
+_MAPS = flags.DEFINE_string("maps", None, "The folder of the maps, if it is not below --path.")
+_CACHE_DIR = flags.DEFINE_string("cache_dir", None, "Where prepared data is kept. By default ~/.cache/drivejax.")
+_SHARD = flags.DEFINE_string("shard", None, "I/N does the Ith of N parts, from 0. A last run without it joins them.")
 
 
 def main() -> None:
-    from common.data import store
+    if cli.overrides and not _CONFIG.value:
+        raise InputError(f"Found --config.{next(iter(cli.overrides))} without --config; give both or neither.")
 
-    config = store.default_config()
-    config.update(source=_SOURCE.value, path=_PATH.value, cache_dir=_CACHE_DIR.value)
-    print(f"The data is in {store.prepare(config).directory}")
+    from common.data import store
+    from common.train.config import load_config
+
+    config = load_config(_CONFIG.value, cli.overrides, cli.PACKAGED).data if _CONFIG.value else store.default_config()
+    config.update({flag.name: flag.value for flag in (_SOURCE, _PATH, _MAPS, _CACHE_DIR) if flag.value is not None})
+    if _SHARD.value is None:
+        print(f"The data is in {store.prepare(config).directory}")
+        return
+    shard, shards = map(int, found.groups() if (found := re.fullmatch(r"(\d+)/(\d+)", _SHARD.value)) else "00")
+    require(shard < shards, "--shard", _SHARD.value, "I/N with I from 0 to N - 1, such as 0/4")
+    folder = store.prepare_shard(config, shard, shards)
+    print(f"The shard is in {folder}. When all {shards} are there, run this without --shard.")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, takes_overrides=True)

@@ -11,6 +11,10 @@ from planr1_jax.settings import HORIZON, InputSettings, ModelSettings, RewardSet
 
 _PAPER = {
     "rl.estimator": "pooled",
+    "data.source": "nuplan",
+    "data.filters.validation": "val14",
+    "eval.split": "validation",
+    "eval.episodes": 1118,
     "data.sumo.train_networks": 200,
 }
 _SMALL = {

@@ -23,6 +23,11 @@ _PAPER = {
     "decoder.expert_width": 1024,
     "pretrained.vit": "facebook/dinov2-base",
     "pretrained.decoder": "Qwen/Qwen2.5-0.5B",
+    "data.source": "navsim",
+    "data.filters.train": "navtrain",
+    "data.filters.test": "navtest",
+    "eval.scenes": 12_146,
+    "eval.episodes": 12_146,
     "data.sumo.train_networks": 200,
 }
 _SMALL = {

@@ -1,7 +1,9 @@
+import concurrent.futures
 import os
 import pathlib
 
 import jax
+import loky
 import pytest
 from hypothesis import settings
 
@@ -28,3 +30,14 @@ def outside_data():
 def cache_dir(tmp_path_factory):
     """For prepared data that several tests share."""
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def in_threads(monkeypatch):
+    """Saves the seconds that the processes which prepare data take to start."""
+
+    class Threads(concurrent.futures.ThreadPoolExecutor):
+        def shutdown(self, kill_workers):
+            super().shutdown()
+
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", lambda *_, **__: Threads(1))

@@ -1,14 +1,16 @@
-"""Batches of scenes, cut from a store on background threads by grain."""
+"""Batches of scenes, cut from a store in the background by grain: on a thread, or by worker processes."""
 
 import functools
+import pathlib
 from collections.abc import Iterator, Sequence
 
 import grain
 import jax
+import loky
 import numpy as np
 
 from common.arrays import Float, Int
-from common.data import tags
+from common.data import images, staging, tags
 from common.data.crop import MapCropper
 from common.data.sizing import fit_view
 from common.data.store import Store
@@ -17,7 +19,33 @@ from common.errors import InputError
 from common.scene import DT, Scene, View
 
 _LOGS_IN_MEMORY = 256
-_READ = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
+_MOST_WORKERS = 16
+_IDLE_SECONDS = 120  # after which a worker leaves, as it must if its parent was killed
+
+
+class _Cutter:
+    """Cuts the scene at a place: a log, its map, an ego and a frame."""
+
+    def __init__(self, store: Store) -> None:
+        self._root = store.root
+        self._log = functools.lru_cache(_LOGS_IN_MEMORY)(store.log)
+        self._map = functools.lru_cache(_LOGS_IN_MEMORY)(lambda number: MapCropper(store.map(number)))
+
+    def __call__(self, place: Sequence[int], view: View, *, with_images: bool = True) -> Scene:
+        log, road_map, ego, frame = place
+        scene = cut_scene(self._log(log), self._map(road_map), ego, frame, view)
+        if with_images and view.sight and self._root:
+            return scene._replace(cameras=images.load(self._log(log).film, self._root, frame, view.sight))
+        return scene
+
+
+@functools.lru_cache(2)
+def _cutter_in_worker(directory: pathlib.Path, root: pathlib.Path | None) -> _Cutter:
+    return _Cutter(Store(directory, root))
+
+
+def _cut_in_worker(directory: pathlib.Path, root: pathlib.Path | None, view: View, places: np.ndarray) -> Scene:
+    return stack([_cutter_in_worker(directory, root)(place, view) for place in places.tolist()])
 
 
 class Windows:
@@ -25,36 +53,59 @@ class Windows:
 
     Windows that their log cuts short are used only where they are the majority. `rows` holds up to `sample` distinct
     windows, balanced by situation and the same in every run. The view's capacities are fitted to them.
+
+    Batches are the same whatever the number of `workers`. By default the cores that an accelerator leaves idle cut
+    them, and on a CPU one thread does.
     """
 
-    def __init__(self, store: Store, split: str, view: View, sample: int = 1000) -> None:
+    def __init__(self, store: Store, split: str, view: View, sample: int = 1000, workers: int | None = None) -> None:
         index = store.index(split)
         usable = (index.past >= view.history) & (index.future >= view.min_future)
+        filmed = view.sight if store.root else None
+        if filmed:
+            usable &= index.filmed >= (filmed.frames - 1) * filmed.frame_stride
         if not usable.any():
             raise InputError(
                 f"The {split} split has {len(usable)} windows, but needs one with {view.history * DT:g} s of history "
-                f"and {view.min_future * DT:g} s of future. Add logs, or use another split."
+                f"and {view.min_future * DT:g} s of future{', and with its images' if filmed else ''}. "
+                "Add logs, or use another split."
             )
         whole = usable & (index.future >= view.future)
         usable = whole if 2 * whole.sum() >= usable.sum() else usable
         self.store, self.index = store, jax.tree.map(lambda column: column[usable], index)
-        self._log = functools.lru_cache(_LOGS_IN_MEMORY)(store.log)
-        self._map = functools.lru_cache(_LOGS_IN_MEMORY)(lambda number: MapCropper(store.map(number)))
+        self._cutter, self._workers = _Cutter(store), workers
+        self._read = grain.ReadOptions(num_threads=1, prefetch_buffer_size=2 if filmed else 8)
         weights = tags.balance(self.index.tags).astype(np.float64)
         self.shares = weights / weights.sum()
         self.rows = self.sample(sample)
-        self.view = fit_view(view, self.rows.tolist(), self._cut)
+        self.view = fit_view(view, self.rows.tolist(), self._cut_without_images)
 
     def __len__(self) -> int:
         return len(self.index.log)
 
     def __getitem__(self, row: int | np.integer) -> Scene:
-        return self._cut(row, self.view)
+        return self._cutter(self._places(row).tolist(), self.view)
 
-    def _cut(self, row: int | np.integer, view: View) -> Scene:
+    def _places(self, rows: int | np.integer | Int[np.ndarray, "row"]) -> Int[np.ndarray, "... 4"]:
         index = self.index
-        log, cropper = self._log(int(index.log[row])), self._map(int(index.map[row]))
-        return cut_scene(log, cropper, int(index.ego[row]), int(index.frame[row]), view)
+        return np.stack([column[rows] for column in (index.log, index.map, index.ego, index.frame)], axis=-1)
+
+    def _cut_without_images(self, row: int, view: View) -> Scene:
+        return self._cutter(self._places(row).tolist(), view, with_images=False)
+
+    def _batched(self, rows: grain.MapDataset, size: int) -> grain.DatasetIterator:
+        spare = 0 if jax.default_backend() == "cpu" else min(loky.cpu_count() - 2, _MOST_WORKERS)
+        workers = spare if self._workers is None else self._workers
+
+        def cut(batch: Sequence[np.integer]) -> Scene:
+            if workers < 1:
+                return stack([self[row] for row in batch])
+            pool = loky.get_reusable_executor(workers, timeout=_IDLE_SECONDS, env=staging.WORKER)
+            work = functools.partial(_cut_in_worker, self.store.directory, self.store.root, self.view)
+            parts = pool.map(work, np.array_split(self._places(np.array(batch)), min(workers, size)))
+            return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+        return iter(rows.batch(size, batch_fn=cut).to_iter_dataset(self._read))
 
     def label(self, row: int | np.integer) -> dict[str, int | str]:
         index = self.index
@@ -70,19 +121,20 @@ class Windows:
 
     def scenes(self, seed: int, shares: Float[np.ndarray, "row"] | None = None) -> grain.MapDataset:
         """An endless shuffled stream in which each window has its share; by default, situations are balanced."""
+        return self._stream(seed, shares).map(self.__getitem__)
+
+    def _stream(self, seed: int, shares: Float[np.ndarray, "row"] | None) -> grain.MapDataset:
         bounds = (self.shares if shares is None else shares).cumsum()
         rows = np.searchsorted(bounds, (np.arange(len(self)) + 0.5) / len(self))
-        return grain.MapDataset.source(rows).shuffle(seed=seed).repeat().map(self.__getitem__)
+        return grain.MapDataset.source(rows).shuffle(seed=seed).repeat()
 
     def batches(self, size: int, seed: int, shares: Float[np.ndarray, "row"] | None = None) -> grain.DatasetIterator:
         """The same in batches. Its position can be checkpointed."""
-        return iter(self.scenes(seed, shares).batch(size, batch_fn=stack).to_iter_dataset(_READ))
+        return self._batched(self._stream(seed, shares), size)
 
     def in_order(self, rows: Int[np.ndarray, "row"], size: int) -> Iterator[Scene]:
         """These rows in full batches; the last row is repeated to fill the last."""
-        padded = np.pad(rows, (0, -len(rows) % size), mode="edge")
-        dataset = grain.MapDataset.source(padded).map(self.__getitem__).batch(size, batch_fn=stack)
-        return iter(dataset.to_iter_dataset(_READ))
+        return self._batched(grain.MapDataset.source(np.pad(rows, (0, -len(rows) % size), mode="edge")), size)
 
 
 def stack[Case](cases: Sequence[Case]) -> Case:

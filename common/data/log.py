@@ -5,11 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common.arrays import Bool, Float, Int
+from common.arrays import Bool, Float, Int, UInt8
 
 # A car's proportions, from nuPlan's: they place the rear axle of vehicles whose source does not.
 AXLE_TO_CENTRE_PER_LENGTH = 1.461 / 5.176
 WHEELBASE_PER_LENGTH = 3.089 / 5.176
+
+
+class Film(NamedTuple):
+    """Where the images of a log's first track are. They are read only when a scene is cut."""
+
+    frames: Int[np.ndarray, "shot"] = np.zeros(0, np.int32)
+    files: UInt8[np.ndarray, "shot camera byte"] = np.zeros((0, 0, 0), np.uint8)  # paths below `data.path`, padded
+    intrinsics: Float[np.ndarray, "camera 3 3"] = np.zeros((0, 3, 3), np.float32)
+    camera_to_ego: Float[np.ndarray, "camera 4 4"] = np.zeros((0, 4, 4), np.float32)
+
+    def during(self, first: int, last: int) -> "Film":
+        """These frames, counted from `first`."""
+        kept = (self.frames >= first) & (self.frames <= last)
+        return self._replace(frames=self.frames[kept] - first, files=self.files[kept])
 
 
 class Log(NamedTuple):
@@ -32,6 +46,10 @@ class Log(NamedTuple):
     route_blocks: Int[np.ndarray, "entry"]
     signal_lanes: Int[np.ndarray, "signal"]  # the connectors that have a light
     lights: Int[np.ndarray, "frame signal"]
+    # What only a recording car knows of itself. It is track 0 in a log that has these.
+    dynamics: Float[np.ndarray, "measured 4"] = np.zeros((0, 4), np.float32)  # vx, vy, ax and ay of `State`, by row
+    commands: Int[np.ndarray, "commanded"] = np.zeros(0, np.int8)  # by frame
+    film: Film = Film()
 
     @property
     def owner(self) -> Int[np.ndarray, "row"]:

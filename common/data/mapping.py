@@ -57,7 +57,7 @@ def build_map(lanes: Sequence[Lane], furniture: Furniture) -> RoadMap:
     kind = np.array([Block.CONNECTOR if lane.is_connector else Block.ROAD for lane in lanes])
     outlines = np.array([_polygon(np.concatenate([lane.left_border, lane.right_border[::-1]])) for lane in lanes])
     block = _group(lanes, predecessors)
-    grown = _grow(outlines, _OVERLAP)
+    grown = grow(outlines, _OVERLAP)
     blocks = shapely.simplify([shapely.union_all(grown[block == each]) for each in range(block.max() + 1)], TOLERANCE)
     intersections = _intersections(grown[kind == Block.CONNECTOR])
     paved = shapely.union_all([*blocks, *intersections])
@@ -65,25 +65,23 @@ def build_map(lanes: Sequence[Lane], furniture: Furniture) -> RoadMap:
     area_kinds = [Area.INTERSECTION] * len(intersections) + [Area.CAR_PARK] * len(car_parks)
     return RoadMap(
         lanes=Lanes(
-            centre=_polylines([(lane.centre, each) for lane, each in zip(lanes, kind, strict=True)]),
-            outline=_polygons(shapely.simplify(outlines, TOLERANCE), kind),
+            centre=polylines([(lane.centre, each) for lane, each in zip(lanes, kind, strict=True)]),
+            outline=polygons(shapely.simplify(outlines, TOLERANCE), kind),
             block=block,
             speed_limit=np.array([lane.speed_limit for lane in lanes], np.float32),
-            successors=_table([lane.successors for lane in lanes]),
-            predecessors=_table(predecessors),
+            successors=link_table([lane.successors for lane in lanes]),
+            predecessors=link_table(predecessors),
             left=np.array([lane.left for lane in lanes], np.int32),
             right=np.array([lane.right for lane in lanes], np.int32),
             stop_line=np.array([lane.stop_line for lane in lanes], np.int32),
         ),
-        blocks=_polygons(blocks, kind[np.unique(block, return_index=True)[1]]),
-        areas=_polygons([*intersections, *car_parks], area_kinds),
-        road_edges=_road_edges(shapely.union_all([paved, *car_parks])),
-        markings=_polylines(furniture.markings),
-        crossings=_polygons([shapely.MultiPoint(ring).convex_hull for ring in furniture.crossings]),
-        stop_lines=_polygons(
-            [_polygon(ring) for ring, _ in furniture.stop_lines], [k for _, k in furniture.stop_lines]
-        ),
-        signs=_polylines(furniture.signs),
+        blocks=polygons(blocks, kind[np.unique(block, return_index=True)[1]]),
+        areas=polygons([*intersections, *car_parks], area_kinds),
+        road_edges=road_edges(shapely.union_all([paved, *car_parks])),
+        markings=polylines(furniture.markings),
+        crossings=polygons([shapely.MultiPoint(ring).convex_hull for ring in furniture.crossings]),
+        stop_lines=polygons([_polygon(ring) for ring, _ in furniture.stop_lines], [k for _, k in furniture.stop_lines]),
+        signs=polylines(furniture.signs),
     )
 
 
@@ -136,12 +134,12 @@ def _remainder(surface: shapely.Geometry, paved: shapely.Geometry) -> list[shape
         return []
     west, south, east, north = rest.bounds
     x, y = np.meshgrid(np.arange(west, east, _TILE), np.arange(south, north, _TILE))
-    tiles = _grow(shapely.intersection(rest, shapely.box(x, y, x + _TILE, y + _TILE).ravel()), 2 * _OVERLAP)
+    tiles = grow(shapely.intersection(rest, shapely.box(x, y, x + _TILE, y + _TILE).ravel()), 2 * _OVERLAP)
     parts = shapely.get_parts(shapely.intersection(tiles, surface))
     return [part.simplify(TOLERANCE) for part in parts if part.area > 0.01]
 
 
-def _road_edges(road: shapely.Geometry) -> Shapes:
+def road_edges(road: shapely.Geometry) -> Shapes:
     rings = []
     for part in shapely.get_parts(road):
         holes = [hole for hole in part.interiors if shapely.Polygon(hole).area > _SMALLEST_HOLE]
@@ -165,23 +163,23 @@ def _polygon(ring: Line) -> shapely.Geometry:
     return shapely.make_valid(shapely.Polygon(ring), method="structure")
 
 
-def _grow(polygons: np.ndarray, distance: float) -> np.ndarray:
-    return shapely.buffer(polygons, distance, join_style="mitre", mitre_limit=2.0)
+def grow(surfaces: np.ndarray, distance: float) -> np.ndarray:
+    return shapely.buffer(surfaces, distance, join_style="mitre", mitre_limit=2.0)
 
 
 def _rings(polygon: shapely.Geometry) -> list[Line]:
     return [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(polygon))]
 
 
-def _polygons(polygons: Iterable[shapely.Geometry], kind: Sequence[int] | np.ndarray | None = None) -> Shapes:
-    return shapes_of([_rings(polygon) for polygon in polygons], kind)
+def polygons(surfaces: Iterable[shapely.Geometry], kind: Sequence[int] | np.ndarray | None = None) -> Shapes:
+    return shapes_of([_rings(polygon) for polygon in surfaces], kind)
 
 
-def _polylines(lines: Sequence[tuple[Line, int | np.integer]]) -> Shapes:
+def polylines(lines: Sequence[tuple[Line, int | np.integer]]) -> Shapes:
     simple = [shapely.get_coordinates(shapely.LineString(line).simplify(TOLERANCE)) for line, _ in lines]
     return shapes_of([[line] for line in simple], [int(kind) for _, kind in lines])
 
 
-def _table(links: Sequence[Sequence[int]]) -> Int[np.ndarray, "lane link"]:
+def link_table(links: Sequence[Sequence[int]]) -> Int[np.ndarray, "lane link"]:
     width = max(1, *map(len, links))
     return np.array([[*row, *[-1] * (width - len(row))] for row in links], np.int32)

@@ -1,16 +1,29 @@
-"""Logs, maps and the index as TFDS data sets in ArrayRecord files. A record has one tensor for each array."""
+"""Logs, maps and the index as TFDS data sets in ArrayRecord files. A record has one tensor for each array.
 
-import contextlib
-import io
+Each file is written where its records are made, and `publish` only renames files, so nothing is written twice.
+"""
+
+import functools
+import json
 import pathlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, get_type_hints
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
+from common.errors import InputError
+from common.files import replacing
+
+_NAME, _SPLIT, _FORMAT = "drivejax", "records", "array_record"
 _VERSION = "1.0.0"  # of the TFDS layout; the store has a format version of its own
-_KEY_RANGE = 2**128
+_fields = functools.cache(get_type_hints)
+
+
+class Shard(NamedTuple):
+    file: pathlib.Path
+    length: int
 
 
 def _as_dict(tree: Any) -> dict[str, Any]:
@@ -23,50 +36,70 @@ def _as_dict(tree: Any) -> dict[str, Any]:
 def _from_dict(kind: Any, fields: dict[str, Any]) -> Any:
     if "flat" in fields:
         return np.array(fields["flat"]).reshape(fields["shape"].ravel())
-    return kind(**{name: _from_dict(hint, fields[name]) for name, hint in get_type_hints(kind).items()})
+    return kind(**{name: _from_dict(hint, fields[name]) for name, hint in _fields(kind).items()})
 
 
-def _features(example: Any) -> tfds.features.FeatureConnector:
-    if isinstance(example, dict):
-        return tfds.features.FeaturesDict({name: _features(field) for name, field in example.items()})
-    return tfds.features.Tensor(shape=(None,), dtype=example.dtype, encoding="bytes")
+def layout(tree: Any) -> str:
+    """The names and dtypes of a named tuple of arrays, possibly nested. All records of a table must agree in them."""
+    return json.dumps(_as_dict(tree), default=lambda array: array.dtype.name)
 
 
-class Drivejax(tfds.core.GeneratorBasedBuilder):
-    """Writes `load(item)` for each item, in order, under the config `table`."""
+@functools.cache
+def _features(described: str) -> tfds.features.FeaturesDict:
+    def tensor(field: Any) -> Any:
+        return tfds.features.Tensor(shape=(None,), dtype=np.dtype(field), encoding="bytes")
 
-    VERSION = tfds.core.Version(_VERSION)
+    def group(fields: dict[str, Any]) -> Any:
+        return tfds.features.FeaturesDict({k: tensor(v) if isinstance(v, str) else v for k, v in fields.items()})
 
-    def __init__(self, directory: pathlib.Path, table: str, items: Sequence[Any], load: Callable[[Any], Any]) -> None:
-        self._items, self._load = items, load
-        super().__init__(data_dir=directory, config=tfds.core.BuilderConfig(name=table), file_format="array_record")
-
-    def _info(self) -> tfds.core.DatasetInfo:
-        features = _features(_as_dict(self._load(self._items[0])))
-        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
-
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        return {"records": self._generate_examples()}
-
-    def _generate_examples(self) -> Iterator[tuple[int, Any]]:
-        # TFDS sorts large data sets on disk, a range of keys at a time. Spreading the keys keeps each range small.
-        for number, item in enumerate(self._items):
-            yield number * (_KEY_RANGE // len(self._items)), _as_dict(self._load(item))
+    return json.loads(described, object_hook=group)
 
 
-def write(directory: pathlib.Path, table: str, items: Sequence[Any], load: Callable[[Any], Any]) -> None:
-    """Stores named tuples of arrays, possibly nested, that agree in their dtypes and ranks."""
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        builder = Drivejax(directory, table, items, load)
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+def encode(tree: Any) -> bytes:
+    return _features(layout(tree)).serialize_example(_as_dict(tree))
+
+
+def write(file: pathlib.Path, encoded: Sequence[bytes]) -> None:
+    with replacing(file) as partial:
+        writer = ArrayRecordWriter(str(partial), "group_size:1")
+        for record in encoded:
+            writer.write(record)
+        writer.close()
+
+
+def _template(directory: pathlib.Path, table: str) -> tfds.core.ShardedFileTemplate:
+    folder = directory / _NAME / table / _VERSION
+    return tfds.core.ShardedFileTemplate(data_dir=folder, dataset_name=_NAME, split=_SPLIT, filetype_suffix=_FORMAT)
+
+
+def publish(directory: pathlib.Path, table: str, shards: Sequence[Shard], described: str) -> None:
+    """Moves the files into a data set, in order. It can be repeated after a kill."""
+    template = _template(directory, table)
+    template.data_dir.mkdir(parents=True, exist_ok=True)
+    for shard, target in zip(shards, template.sharded_filepaths(len(shards)), strict=True):
+        if not target.exists():
+            shard.file.replace(target)
+    split = tfds.core.SplitInfo(_SPLIT, [shard.length for shard in shards], 0, filename_template=template)
+    tfds.folder_dataset.write_metadata(
+        data_dir=template.data_dir, features=_features(described), split_infos=[split], check_data=False
+    )
 
 
 class Table:
-    """Random access to what `write` stored."""
+    """Random access to a published data set. No file stays open: a large one has more than a process may hold."""
 
     def __init__(self, directory: pathlib.Path, table: str, kind: type) -> None:
-        builder = tfds.builder_from_directory(directory / Drivejax.name / table / _VERSION)
-        self._source, self._kind = builder.as_data_source(split="records"), kind
+        self._template, self._kind = _template(directory, table), kind
+        info = tfds.builder_from_directory(self._template.data_dir).info
+        self._features, self._starts = info.features, np.cumsum([0, *info.splits[_SPLIT].shard_lengths])
 
     def __getitem__(self, number: int) -> Any:
-        return _from_dict(self._kind, self._source[number])
+        shard = int(np.searchsorted(self._starts, number, side="right")) - 1
+        file = self._template.sharded_filepath(shard_index=shard, num_shards=len(self._starts) - 1)
+        reader = ArrayRecordReader(str(file), "readahead_buffer_size:0,max_parallelism:0")
+        try:
+            (record,) = reader.read([number - int(self._starts[shard])])
+            reader.close()
+        except (RuntimeError, IndexError) as error:
+            raise InputError(f"{file} cannot be read. Delete its store, and it will be prepared again.") from error
+        return _from_dict(self._kind, self._features.deserialize_example_np(record))

@@ -48,6 +48,11 @@ class LaneFinder:
         mismatch, point = self._tree.query(_features(pose))
         return self._lane[point], mismatch
 
+    def candidates(self, pose: Float[np.ndarray, "3"]) -> Int[np.ndarray, "candidate"]:
+        """The lanes that match a pose about as well as the best does. Connectors overlap, so there can be several."""
+        mismatch, point = self._tree.query(_features(pose[None])[0], k=min(_CANDIDATES, self._tree.n))
+        return np.unique(self._lane[point[mismatch <= mismatch[0] + _SPACING]])
+
     def route(self, pose: Float[np.ndarray, "time 3"]) -> Int[np.ndarray, "block"]:
         """The roadblocks that these poses drive, and then straight on, so that the end gives nothing away."""
         lanes = self._driven(pose)

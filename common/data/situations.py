@@ -10,7 +10,7 @@ from common.data.faults import pairs_within
 from common.data.log import Log
 from common.data.routes import LaneFinder
 from common.data.tags import Tag
-from common.roadmap import Lanes, RoadMap
+from common.roadmap import Lanes
 from common.scene import DT, Kind
 
 STRIDE = 5  # frames between the rows of one ego in the index
@@ -35,10 +35,10 @@ class _Motion(NamedTuple):
     changes_lane: Bool[np.ndarray, "sample"]
 
 
-def tag_rows(log: Log, road_map: RoadMap, rows: Int[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
+def tag_rows(log: Log, finder: LaneFinder, rows: Int[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
     """The `Tag` mask of each of `rows`, which are valid and on frames that are multiples of `STRIDE`."""
-    motion = _motion(log, road_map)
-    events = _own_events(motion, road_map.lanes) | _encounters(log, motion)
+    motion = _motion(log, finder)
+    events = _own_events(motion, finder.lanes) | _encounters(log, motion)
     now = np.searchsorted(motion.row, rows)
     last = np.searchsorted(motion.track, motion.track[now], side="right") - 1
     ahead = np.minimum(now[:, None] + np.arange(_HORIZON + 1), last[:, None])
@@ -49,18 +49,18 @@ def tag_rows(log: Log, road_map: RoadMap, rows: Int[np.ndarray, "row"]) -> Int[n
     return np.where(speed.max(axis=1) < _MOVING, Tag.WAITING, tags).astype(np.int32)
 
 
-def _motion(log: Log, road_map: RoadMap) -> _Motion:
+def _motion(log: Log, finder: LaneFinder) -> _Motion:
     row = np.flatnonzero(log.valid & (log.frame % STRIDE == 0))
     track, pose, speed = log.owner[row], log.pose[row], geometry.norm(log.velocity[row])
     following = np.minimum(np.arange(len(row)) + 1, len(row) - 1)
     following = np.where(track[following] == track, following, np.arange(len(row)))
     seconds = np.maximum(row[following] - row, 1) * DT
     vehicles = np.flatnonzero(log.kind[track] == Kind.VEHICLE)
-    nearest, mismatch = LaneFinder(road_map).nearest(pose[vehicles])
+    nearest, mismatch = finder.nearest(pose[vehicles])
     lane = np.full(len(row), -1)
     lane[vehicles] = np.where(mismatch < _IN_LANE, nearest, -1)
     curvature = geometry.wrap(pose[following, 2] - pose[:, 2]) / seconds / np.maximum(speed, _MOVING)
-    changes = _is_lane_change(road_map.lanes, lane, lane[following]) & (speed > _MOVING)
+    changes = _is_lane_change(finder.lanes, lane, lane[following]) & (speed > _MOVING)
     return _Motion(row, track, pose, speed, (speed[following] - speed) / seconds, curvature, lane, changes)
 
 

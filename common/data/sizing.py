@@ -1,6 +1,7 @@
 """Fitting a view's capacities to the data: large enough to drop nothing, and no larger, since padding costs time."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -38,16 +39,22 @@ def _used(scene: Scene) -> np.ndarray:
     )
 
 
+def roomy(view: View, cut: Callable[[View], Scene]) -> tuple[View, Scene]:
+    """`view` with its capacities doubled until the scene fits them, and that scene."""
+    scene = cut(view)
+    for _ in range(_DOUBLINGS):
+        if scene.complete:
+            break
+        view = _resized(view, 2 * _capacities(view))
+        scene = cut(view)
+    return view, scene
+
+
 def fit_view(view: View, rows: Iterable[int], cut: Callable[[int, View], Scene]) -> View:
     """`view` with the capacities that these rows need. Layers that it leaves out stay out."""
     trial, most = view, np.zeros_like(_capacities(view))
     for row in rows:
-        scene = cut(row, trial)
-        for _ in range(_DOUBLINGS):
-            if scene.complete:
-                break
-            trial = _resized(view, 2 * _capacities(trial))
-            scene = cut(row, trial)
+        trial, scene = roomy(trial, functools.partial(cut, row))
         most = np.maximum(most, _used(scene))
     rounded = np.maximum(-(-most // 16), 1) * 16  # whole vectors, and fewer shapes to compile
     rounded[1] = most[1]

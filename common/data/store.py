@@ -4,41 +4,54 @@ import collections
 import hashlib
 import importlib
 import json
-import os
 import pathlib
-import tempfile
+import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from common.data import records, staging
-from common.data.index import Index
+from common.data import records, splits, staging
+from common.data.index import Index, joined
 from common.data.log import Log
-from common.data.source import SPLITS, Job
-from common.errors import InputError
+from common.data.source import SPLITS, Job, cache_folder, stamp, writable
+from common.data.staging import Staged
+from common.errors import InputError, require
+from common.files import write_atomically
 from common.roadmap import RoadMap
 
-__all__ = ["FORMAT_VERSION", "Index", "Store", "default_config", "prepare"]
+__all__ = ["FORMAT_VERSION", "Index", "Store", "cache_folder", "default_config", "prepare", "prepare_shard"]
 
-FORMAT_VERSION = 1  # raise it when the records, the map building, the tags or the index change
-_SOURCES = {"sumo": "common.data.sumo", "argoverse2": "common.data.argoverse"}
-_MANIFEST = "store.json"
+FORMAT_VERSION = 2  # raise it when the layout of the files changes; runs stay valid
+_RULES_VERSION = 1  # raise it when the map building, the tags or the index change what a run is trained on
+_SOURCES = {
+    "sumo": "common.data.sumo",
+    "argoverse2": "common.data.argoverse",
+    "nuplan": "common.data.nuplan",
+    "navsim": "common.data.navsim",
+    "bench2drive": "common.data.bench2drive",
+}
+_MANIFEST, _STAGED = "store.json", "unfinished"
 _TABLES = {"logs": Log, "maps": RoadMap, "index": Index}
-_NAMED_IN_ERRORS = 10
+_REASONS_SHOWN = 20
 
 
 def default_config() -> ConfigDict:
     """The `data` section of a config."""
     config = ConfigDict()
-    config.source = "sumo"  # "sumo" is simulated; "argoverse2" is read from `path`
+    config.source = "sumo"  # simulated; "argoverse2", "nuplan", "navsim" and "bench2drive" are read from `path`
     config.path = ""  # a folder with the source's files, at any depth; for "sumo", road networks or nothing
     config.cache_dir = ""  # where prepared data is kept; empty is $XDG_CACHE_HOME/drivejax, or ~/.cache/drivejax
     config.validation_fraction = 0.1  # of the logs or road networks in `path`, rounded
     config.test_fraction = 0.2  # likewise, and at least one
+    config.maps = ""  # the folder of nuPlan's or Bench2Drive's maps, if it is not below `path`
+    config.filters = dict.fromkeys(SPLITS, "")  # nuPlan's or NAVSIM's filter files: paths, or names below `path`
+    config.split_file = ""  # likewise, nuPlan's or Bench2Drive's list of the logs in each split
+    config.only_split = ""  # leaves out the logs that are known to be in another split
     config.sumo = ConfigDict()
     config.sumo.seed = 0  # decides the networks and their traffic
     config.sumo.train_networks = 24  # each has one log; networks in `path` share the sum of these three
@@ -53,8 +66,9 @@ def default_config() -> ConfigDict:
 class Store:
     """Reads a prepared folder. Nothing is cached, and it may be pickled or shared between threads."""
 
-    def __init__(self, directory: pathlib.Path | str) -> None:
-        self.directory = pathlib.Path(directory)
+    def __init__(self, directory: pathlib.Path | str, root: pathlib.Path | None = None) -> None:
+        """`root` is the folder from which images are read, for a source that has them."""
+        self.directory, self.root = pathlib.Path(directory), root
         manifest = _read_manifest(self.directory)
         self.fingerprint: str = manifest["fingerprint"]
         self.skipped: dict[str, str] = manifest["skipped"]
@@ -62,8 +76,8 @@ class Store:
         self._tables: dict[str, records.Table] = {}
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[type, tuple[pathlib.Path]]:
-        return Store, (self.directory,)
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Store, (self.directory, self.root)
 
     def index(self, split: str) -> Index:
         if split not in SPLITS:
@@ -83,148 +97,146 @@ class Store:
         with self._lock:
             if table not in self._tables:
                 self._tables[table] = records.Table(self.directory, table, _TABLES[table])
-            return self._tables[table][number]
+        return self._tables[table][number]
 
 
 def find_jobs(config: ConfigDict) -> tuple[ModuleType, list[Job]]:
-    """The source of the `data` section of a config, and its work. It opens no file, so it is a quick check."""
+    """The source of the `data` section of a config, and its work. It opens no log, so it is a quick check."""
     if config.source not in _SOURCES:
         raise InputError(f"data.source is {config.source!r}; accepted: {', '.join(_SOURCES)}.")
+    require(config.only_split in ("", *SPLITS), "data.only_split", config.only_split, f"one of {', '.join(SPLITS)}")
     source = importlib.import_module(_SOURCES[config.source])
     return source, source.jobs(config)
 
 
 def prepare(config: ConfigDict) -> Store:
-    """The store for the `data` section of a config, built first if the cache lacks it."""
+    """The store for the `data` section of a config. What the cache lacks of it is built first."""
+    source, jobs, directory = _locate(config)
+    if not (directory / _MANIFEST).exists():
+        with filelock.FileLock(writable(directory) / "lock"):  # a second run waits, and finds the work done
+            if not (directory / _MANIFEST).exists():
+                _build(config, source, _narrowed(config, source, jobs), directory)
+    root = pathlib.Path(config.path).expanduser().resolve()
+    return Store(directory, root if getattr(source, "HAS_IMAGES", False) else None)
+
+
+def prepare_shard(config: ConfigDict, shard: int, shards: int) -> pathlib.Path:
+    """Does every `shards`th job, from number `shard` on. `prepare` then has only to join the results."""
+    source, jobs, directory = _locate(config)
+    if not (directory / _MANIFEST).exists():
+        own = dict(list(enumerate(_narrowed(config, source, jobs)))[shard::shards])
+        staged = staging.Folder(writable(directory / _STAGED)).stage(own, f"Preparing {config.source}")
+        entries = [entry for each in staged.values() for entry in each.entries]
+        logs, windows = len({each.group for each in entries}), sum(each.windows for each in entries)
+        print(f"Prepared {logs} logs ({windows:,} scenes) of shard {shard}/{shards}. {_losses(own, staged)}")
+    return directory
+
+
+def _locate(config: ConfigDict) -> tuple[ModuleType, list[Job], pathlib.Path]:
+    """The folder is named for a digest of all that decides its contents. Moving the input does not change that."""
     source, jobs = find_jobs(config)
-    fingerprint = _fingerprint(config, source.VERSION, jobs)
-    directory = cache_folder(config.cache_dir) / f"{config.source}-{fingerprint}"
-    if not directory.exists():
-        with _scratch_beside(directory) as scratch:
-            by_map = getattr(source, "HOLDS_OUT_MAPS", False) and any(job.split is None for job in jobs)
-            _build(config, jobs, fingerprint, pathlib.Path(scratch), directory, by_map=by_map)
-    return Store(directory)
-
-
-def cache_folder(cache_dir: str) -> pathlib.Path:
-    default = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "drivejax"
-    return pathlib.Path(cache_dir or default).expanduser().resolve()
-
-
-def _scratch_beside(directory: pathlib.Path) -> tempfile.TemporaryDirectory:
-    try:
-        directory.parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="unfinished-", dir=directory.parent)
-    except OSError as error:
-        message = f"data.cache_dir: cannot write in {directory.parent} ({error.strerror}); accepted: a writable folder."
-        raise InputError(message) from error
-
-
-def _fingerprint(config: ConfigDict, version: int, jobs: Sequence[Job]) -> str:
-    """A digest of all that decides the store's contents. Moving the input folder does not change it."""
-    parts: list[Any] = [config.source, FORMAT_VERSION, version]
+    parts: list[Any] = [config.source, _RULES_VERSION, source.VERSION, *filter(None, [config.only_split])]
     if any(job.split is None for job in jobs):
-        parts += _held_out_fractions(config)
+        parts += splits.fractions(config)
     for job in jobs:
         parts += [job.name, job.split, *(each for each in job.arguments if not isinstance(each, pathlib.Path))]
-        parts += [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in job.files]
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+        parts += [*map(stamp, job.files), *filter(None, [job.context])]
+    fingerprint = hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+    return source, jobs, cache_folder(config.cache_dir) / f"{config.source}-v{FORMAT_VERSION}-{fingerprint}"
 
 
-def _held_out_fractions(config: ConfigDict) -> tuple[float, float]:
-    validation, test = config.validation_fraction, config.test_fraction
-    if not (validation >= 0 and test > 0 and validation + test < 1):
-        raise InputError(
-            f"data.validation_fraction is {validation} and data.test_fraction is {test}; "
-            "accepted: at least 0 and above 0, with a sum below 1."
-        )
-    return validation, test
+def _narrowed(config: ConfigDict, source: ModuleType, jobs: list[Job]) -> list[Job]:
+    jobs = getattr(source, "narrow", list)(jobs)
+    return [job for job in jobs if not config.only_split or job.split in (None, config.only_split)]
 
 
-def _build(
-    config: ConfigDict, jobs: list[Job], fingerprint: str, scratch: pathlib.Path, target: pathlib.Path, *, by_map: bool
-) -> None:
-    """Writes the store in `scratch` and gives it its name last, so that a store that exists is whole."""
-    staged, skipped = staging.stage(jobs, scratch, f"Preparing {config.source}")
-    splits = (_splits_by_map if by_map else _splits)(config, staged, skipped)
-    maps = {file: number for number, file in enumerate(dict.fromkeys(each.map_file for each in staged))}
-    indices = [_join(staged, maps, [each == split for each in splits]) for split in SPLITS]
-    built = scratch / "store"
-    records.write(built, "logs", [each.log_file for each in staged], staging.load)
-    records.write(built, "maps", list(maps), staging.load)
-    records.write(built, "index", indices, lambda index: index)
-    names = [each.name for each in staged]
+def _build(config: ConfigDict, source: ModuleType, jobs: list[Job], directory: pathlib.Path) -> None:
+    """The manifest is written last, so a store that has one is whole."""
+    folder, numbered = staging.Folder(directory / _STAGED), dict(enumerate(jobs))
+    staged = folder.stage(numbered, f"Preparing {config.source}")
+    usable = {number: each.entries for number, each in staged.items() if each.entries}
+    entries = [entry for own in usable.values() for entry in own]
+    if not entries:  # the cause may be one that the fingerprint does not see, such as a permission
+        shutil.rmtree(folder.path, ignore_errors=True)
+    by_map = getattr(source, "HOLDS_OUT_MAPS", False) and any(job.split is None for job in jobs)
+    named = [jobs[number].split for number, own in usable.items() for _ in own]
+    dealt = _splits(config, entries, named, _losses(numbered, staged), by_map=by_map)
+    indices = _publish(directory, folder, usable, dealt)
+    skipped = {jobs[number].name: each.reason for number, each in staged.items() if each.reason}
+    fingerprint, names = directory.name.rpartition("-")[2], [each.name for each in entries]
     manifest = {"format": FORMAT_VERSION, "fingerprint": fingerprint, "logs": names, "skipped": skipped}
-    (built / _MANIFEST).write_text(json.dumps(manifest, indent=1))
-    try:
-        built.rename(target)
-    except OSError:
-        if not (target / _MANIFEST).exists():  # otherwise another run has just prepared the same data
-            raise
-    logs = collections.Counter(splits)
-    counts = [f"{name} {logs[name]} ({len(rows.log):,} windows)" for name, rows in zip(SPLITS, indices, strict=True)]
-    print(f"Prepared {len(staged)} logs in {target}: {', '.join(counts)}. Skipped {len(skipped)}.{_listed(skipped)}")
+    write_atomically(directory / _MANIFEST, json.dumps(manifest, indent=1))
+    shutil.rmtree(folder.path, ignore_errors=True)
+    logs = collections.Counter(dict(zip((each.group for each in entries), dealt, strict=True)).values())
+    counts = [f"{name} {logs[name]} ({len(rows.log):,} scenes)" for name, rows in zip(SPLITS, indices, strict=True)]
+    print(f"Prepared {logs.total()} logs in {directory}: {', '.join(counts)}. {_losses(numbered, staged)}")
     if by_map:
-        print(_held_out(staged, splits))
+        print(splits.held_out_networks(entries, dealt))
 
 
-def _splits(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[str, str]) -> list[str]:
-    """Each log's split. Where the source names none, logs are dealt out."""
-    if staged and all(each.split for each in staged):
-        return [str(each.split) for each in staged]
-    count = len(staged)
-    if count < 2:
+def _splits(
+    config: ConfigDict, entries: Sequence[staging.Entry], named: Sequence[str | None], losses: str, *, by_map: bool
+) -> list[str]:
+    """Each recording's split. Where the source names none, maps are dealt out if it says so, and otherwise logs."""
+    if entries and all(named):
+        return list(map(str, named))
+    if by_map and not entries:
+        raise InputError(f"data.path: {config.path} gives no usable road network. {losses}")
+    maps = [each.map_file for each in entries]
+    names = maps if by_map and len(set(maps)) > 1 else [each.group for each in entries]
+    if (count := len(set(names))) < 2:
         raise InputError(
-            f"data.path: {config.path} holds {count} usable log{'' if count == 1 else 's'} and {len(skipped)} "
-            f"unusable; accepted: at least 2, one to train on and one to test on.{_listed(skipped, _NAMED_IN_ERRORS)}"
+            f"data.path: {config.path} holds {count} usable log{'' if count == 1 else 's'}; "
+            f"accepted: at least 2, one to train on and one to test on. {losses}"
         )
-    return _deal(config, [each.name for each in staged])
+    dealt = splits.deal(config, names)
+    return [dealt[name] for name in names]
 
 
-def _splits_by_map(config: ConfigDict, staged: Sequence[staging.Staged], skipped: dict[str, str]) -> list[str]:
-    """Each log's split, which is that of its map. The logs of a lone map are dealt out instead."""
-    if not staged:
-        raise InputError(f"data.path: {config.path} gives no usable road network.{_listed(skipped, _NAMED_IN_ERRORS)}")
-    maps = sorted({each.map_file.name for each in staged})
-    if len(maps) == 1:
-        return _splits(config, staged, skipped)
-    dealt = dict(zip(maps, _deal(config, maps), strict=True))
-    return [dealt[each.map_file.name] for each in staged]
-
-
-def _held_out(staged: Sequence[staging.Staged], splits: Sequence[str]) -> str:
-    networks = {
-        each.map_file: (each.name.rpartition("-")[0], split) for each, split in zip(staged, splits, strict=True)
+def _publish(
+    directory: pathlib.Path, folder: staging.Folder, usable: Mapping[int, list[staging.Entry]], dealt: Sequence[str]
+) -> list[Index]:
+    """Numbers the recordings, maps and groups, and turns the staged files into the three tables."""
+    maps, groups, log = dict[str, int](), dict[str, int](), 0
+    parts: dict[str, list[Index]] = {split: [] for split in SPLITS}
+    for number, entries in usable.items():
+        index, layouts = folder.index(number)
+        ends = np.cumsum([each.windows for each in entries])
+        for entry, end in zip(entries, ends, strict=True):
+            rows = Index(*(column[end - entry.windows : end] for column in index))
+            rows.log[:], rows.map[:] = log, maps.setdefault(entry.map_file, len(maps))
+            rows.group[:] = groups.setdefault(entry.group, log)
+            parts[dealt[log]].append(rows)
+            log += 1
+    indices = [joined(parts.pop(split)) for split in SPLITS]
+    records.write(folder.path / "index", [records.encode(each) for each in indices])
+    shards = {
+        "logs": [records.Shard(folder.logs(number), len(entries)) for number, entries in usable.items()],
+        "maps": [records.Shard(folder.path / name, 1) for name in maps],
+        "index": [records.Shard(folder.path / "index", len(indices))],
     }
-    if len(networks) == 1:
-        return "There is one road network, so it is not held out: the splits differ only in their traffic."
-    held_out = [f"{name} ({split})" for name, split in networks.values() if split != "train"]
-    return f"Held out: {', '.join(held_out)}."
+    for table, layout in (layouts | {"index": records.layout(indices[0])}).items():
+        records.publish(directory, table, shards[table], layout)
+    return indices
 
 
-def _deal(config: ConfigDict, names: Sequence[str]) -> list[str]:
-    """A split for each of two or more names, in the order of their digests."""
-    count = len(names)
-    validation_fraction, test_fraction = _held_out_fractions(config)
-    test = min(max(round(test_fraction * count), 1), count - 1)
-    validation = min(round(validation_fraction * count), count - 1 - test)
-    dealt = ["test"] * test + ["validation"] * validation + ["train"] * (count - test - validation)
-    digests = [hashlib.sha256(ascii(name).encode()).hexdigest() for name in names]
-    return [dealt[rank] for rank in np.argsort(np.argsort(digests, kind="stable"))]
+def _losses(jobs: Mapping[int, Job], staged: Mapping[int, Staged]) -> str:
+    """The logs that were skipped, and the parts that were left out of others, counted by reason."""
+    skipped, holders, totals = collections.defaultdict(list), collections.defaultdict(list), collections.Counter[str]()
+    for number, each in staged.items():
+        skipped[each.reason].append(jobs[number].name)
+        totals.update(each.omitted)
+        for what in each.omitted:
+            holders[what].append(jobs[number].name)
+    skipped.pop("", None)
 
+    def some(names: list[str]) -> str:
+        return ", ".join(names[:2]) + f" and {len(names) - 2:,} more" * (len(names) > 2)
 
-def _join(staged: Sequence[staging.Staged], maps: dict[pathlib.Path, int], wanted: Sequence[bool]) -> Index:
-    """One index for the wanted logs, with their numbers filled in."""
-    parts = [Index(*np.zeros((len(Index._fields), 0), np.int32))]
-    for number in np.flatnonzero(wanted).tolist():
-        index = staging.load(staged[number].index_file)
-        log = np.full_like(index.log, number)
-        parts.append(index._replace(log=log, map=np.full_like(log, maps[staged[number].map_file]), group=log))
-    return Index(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _listed(skipped: dict[str, str], limit: int | None = None) -> str:
-    return "".join(f"\n  {name}: {reason}" for name, reason in list(skipped.items())[:limit])
+    lines = [f"{some(names)}: {reason}" for reason, names in sorted(skipped.items(), key=lambda each: -len(each[1]))]
+    lines[_REASONS_SHOWN:] = [f"and {len(lines) - _REASONS_SHOWN} more reasons"] * (len(lines) > _REASONS_SHOWN)
+    lines += [f"Left out {totals[what]:,} {what}, in {some(names)}." for what, names in holders.items()]
+    return "\n  ".join([f"Skipped {sum(map(len, skipped.values()))}.", *lines])
 
 
 def _read_manifest(directory: pathlib.Path) -> dict[str, Any]:

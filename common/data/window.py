@@ -21,6 +21,7 @@ def cut_scene(log: Log, cropper: MapCropper, ego: int, frame: int, view: View) -
 
     route, step = log.route_blocks[log.route_offsets[ego] : log.route_offsets[ego + 1]], int(log.route_step[row])
     ahead, turn = _follow_route(cropper, route[step : step + view.route], origin, view.reach)
+    turn = Command(log.commands[frame]) if len(log.commands) else turn
     anchors = np.concatenate([origin[None, :2], ahead])
     crop = cropper.crop(view, origin, anchors)
     blocks = crop.new_block[route[max(step - _BLOCKS_BEHIND, 0) :]]
@@ -114,6 +115,8 @@ def _ego(log: Log, ego: int, frames: Int[np.ndarray, "time"], origin: Float[np.n
     state[:, State.AX], state[:, State.AY] = rate(np.diff(forward)), forward * yaw_rate
     state[:, State.STEER], state[:, State.STEER_RATE] = steer, rate(np.diff(steer))
     state[:, State.YAW_RATE], state[:, State.YAW_ACC] = yaw_rate, rate(np.diff(yaw_rate))
+    if len(log.dynamics):  # nuPlan records no steering, and its simulators start with the wheels straight
+        state[:, State.VX : State.AY + 1], state[:, [State.STEER, State.STEER_RATE]] = log.dynamics[rows], 0.0
     body = Body(log.size[ego].astype(np.float32), np.float32(offset), np.float32(wheelbase))
     return Ego((state * valid[:, None])[2:].astype(np.float32), valid[2:], body)
 

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from common import geometry
-from common.arrays import Float
+from common.arrays import Array, Float, Int
 from common.errors import require
 from common.roadmap import Shapes
-from common.scene import Cameras, Observation, View
+from common.scene import Cameras, Observation, Sight, View
 from common.sim.pinhole import project
 from common.sim.render import drivable_grid, render
 
-__all__ = ["Rig", "drivable_grid", "project", "render", "sense", "with_layers"]
+__all__ = ["Rig", "drivable_grid", "nearest_cameras", "project", "render", "sense", "with_images", "with_layers"]
 
 _LAYERS = {
     "lanes": (256, 2048),
@@ -85,6 +85,18 @@ def with_layers(view: View) -> View:
     return dataclasses.replace(view, **layers)
 
 
+def with_images(view: View, planner: object) -> View:
+    """`view` with the real images for a planner's `rig`, if it has one."""
+    rig = getattr(planner, "rig", None)
+    return dataclasses.replace(view, sight=rig and Sight(*(getattr(rig, name) for name in Sight._fields)))
+
+
+def nearest_cameras(camera_to_ego: Float[Array, "camera 4 4"], yaws: tuple[float, ...]) -> Int[Array, "yaw"]:
+    """The camera that points nearest to each yaw, in degrees."""
+    own = geometry.library(camera_to_ego).arctan2(camera_to_ego[:, 1, 2], camera_to_ego[:, 0, 2])
+    return abs(geometry.wrap(own - np.radians(yaws)[:, None])).argmin(axis=1)
+
+
 def sense(rig: Rig, observation: Observation, *, blank: bool = False) -> Observation:
     """The rig's images, the ego's own past and the command. Objects, map, lights and route have no entries left.
 
@@ -117,8 +129,7 @@ def _fitted(rig: Rig, cameras: Cameras) -> Cameras:
     """The real cameras that point nearest to the rig's yaws, at its size and number of frames."""
     images, intrinsics, camera_to_ego = map(jnp.asarray, cameras)
     frames, _, height, width, _ = images.shape
-    yaws = jnp.arctan2(camera_to_ego[:, 1, 2], camera_to_ego[:, 0, 2])
-    chosen = abs(geometry.wrap(yaws - np.radians(rig.yaws)[:, None])).argmin(axis=1)
+    chosen = nearest_cameras(camera_to_ego, rig.yaws)
     images = images[-rig.frames :, chosen].astype(np.float32)
     images = jax.image.resize(images, (*images.shape[:2], rig.height, rig.width, 3), "linear", precision="highest")
     images = jnp.pad((images + 0.5).astype(np.uint8), [(max(rig.frames - frames, 0), 0)] + [(0, 0)] * 4, mode="edge")

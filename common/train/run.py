@@ -12,11 +12,12 @@ from common.data import store
 from common.data.loader import Windows
 from common.errors import InputError, require
 from common.eval import protocols
-from common.eval.protocols import Driver
+from common.eval.protocols import Driver, Protocol
 from common.eval.results import write_results
 from common.eval.study import Study
 from common.mesh import data_mesh
-from common.method import Method, Params, Stage
+from common.method import Method, Params, Planner, Stage
+from common.sim.cameras import with_images
 from common.sim.pdm_refine import Refined
 from common.train.config import build_method
 from common.train.loop import train_stage
@@ -44,11 +45,25 @@ class Run:
         return [Driver(name + "*" * refine, planner, params, params_sha256(params)) for name, params in chosen.items()]
 
 
+def _method(config: ConfigDict) -> Method:
+    """The config's method, whose views load real images if its planner has cameras."""
+    method = build_method(config)
+    stages = tuple(dataclasses.replace(each, view=with_images(each.view, method.planner)) for each in method.stages)
+    return dataclasses.replace(method, stages=stages, view=with_images(method.view, method.planner))
+
+
+def seen_by(planner: Planner, protocol: Protocol) -> Protocol:
+    """A protocol that plans once shows real images. They cannot follow a simulated ego, so the others draw theirs."""
+    return (
+        protocol if protocol.replan_every else dataclasses.replace(protocol, view=with_images(protocol.view, planner))
+    )
+
+
 def load_run(folder: Path | str) -> Run:
     """The stages of a run that have finished."""
     workdir = Workdir(folder)
     config = workdir.config()
-    method = build_method(config)
+    method = _method(config)
     done = {stage.name: ended for stage in method.stages if (ended := workdir.finished(stage.name))}
     if not done:
         raise InputError(
@@ -59,7 +74,7 @@ def load_run(folder: Path | str) -> Run:
 
 def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
     """Runs whatever is missing, and returns what `result.json` holds."""
-    method, workdir = build_method(config), Workdir(folder)
+    method, workdir = _method(config), Workdir(folder)
     for stage in method.stages:
         data_mesh(stage.batch_size, f"{stage.name}.batch_size")
     chosen = protocols.of_run(config.eval, method)
@@ -67,7 +82,7 @@ def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
     store.find_jobs(config.data)
     params = method.init(jax.random.key(config.seed))
     data = store.prepare(config.data)
-    studies = [Study(protocol, data, config.eval.split) for protocol in chosen]
+    studies = [Study(seen_by(method.planner, protocol), data, config.eval.split) for protocol in chosen]
     windows = {view: Windows(data, "train", view) for view in {stage.view for stage in method.stages}}
     workdir.claim(config, data.fingerprint)
 

@@ -1,5 +1,6 @@
 """A run's folder: which config it belongs to, and its checkpoints."""
 
+import copy
 import hashlib
 import json
 from pathlib import Path
@@ -11,6 +12,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from ml_collections import ConfigDict
 
+from common.data import store
 from common.errors import InputError
 from common.files import write_atomically
 from common.method import Params
@@ -18,8 +20,9 @@ from common.train.config import flatten, from_dict
 
 FORMAT_VERSION = 1
 _MANIFEST = "run.json"
-# These do not change the training.
-_FREE = ("eval.", "serving.", "checkpoints", "quick_compile", "data.cache_dir", "data.path")
+_PLACES = ("data.path", "data.maps", "data.split_file", "data.filters.")
+# These do not change the training, or do so only through the data's fingerprint.
+_FREE = ("eval.", "serving.", "checkpoints", "quick_compile", "data.cache_dir", "data.only_split", *_PLACES)
 
 
 def _identity(config: ConfigDict) -> dict[str, Any]:
@@ -28,7 +31,9 @@ def _identity(config: ConfigDict) -> dict[str, Any]:
 
 def digest(config: ConfigDict) -> str:
     """A short name for a config, for a default folder."""
-    return hashlib.sha256(json.dumps([_identity(config), config.data.path], sort_keys=True).encode()).hexdigest()[:8]
+    others = [value for field, value in flatten(config).items() if field.startswith(_PLACES[1:]) and value]
+    named = json.dumps([_identity(config), config.data.path, *others], sort_keys=True)
+    return hashlib.sha256(named.encode()).hexdigest()[:8]
 
 
 def params_sha256(params: Params) -> str:
@@ -53,7 +58,9 @@ class Workdir:
         return manifest
 
     def config(self) -> ConfigDict:
-        return from_dict(self._manifest()["config"])
+        """Fields of `data` that it lacks get their defaults."""
+        saved = self._manifest()["config"]
+        return from_dict(saved | {"data": store.default_config().to_dict() | saved["data"]})
 
     def check(self, config: ConfigDict, fingerprint: str | None = None) -> None:
         """Refuses a folder that holds anything but a run of this config, on this data."""
@@ -76,13 +83,11 @@ class Workdir:
 
     def claim(self, config: ConfigDict, fingerprint: str) -> None:
         self.check(config, fingerprint)
-        manifest: dict[str, Any] = {
-            "format": FORMAT_VERSION,
-            "data": fingerprint,
-            "config": json.loads(config.to_json()),
-        }
-        if config.data.path:  # so that the run can be evaluated from any folder
-            manifest["config"]["data"]["path"] = str(Path(config.data.path).expanduser().absolute())
+        saved = copy.deepcopy(config)
+        for field, value in flatten(config).items():  # so that the run can be evaluated from any folder
+            if field.startswith(_PLACES) and value and (path := Path(value).expanduser()).exists():
+                saved.update_from_flattened_dict({field: str(path.absolute())})
+        manifest = {"format": FORMAT_VERSION, "data": fingerprint, "config": json.loads(saved.to_json())}
         write_atomically(self.path / _MANIFEST, json.dumps(manifest, indent=1))
 
     def checkpoints(self, stage: str) -> ocp.CheckpointManager:

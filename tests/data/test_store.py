@@ -10,6 +10,7 @@ import sys
 import chex
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 from common.data import argoverse, records, staging, store, sumo
@@ -27,17 +28,6 @@ def write_two(folder):
     files.write_scenario(folder / "logs é", "a")
     files.write_sensor_log(folder / "logs é", "s")
     return config_for(folder)
-
-
-@pytest.fixture
-def in_threads(monkeypatch):
-    """Saves the seconds that worker processes take to start."""
-
-    class Threads(concurrent.futures.ThreadPoolExecutor):
-        def shutdown(self, kill_workers):
-            super().shutdown()
-
-    monkeypatch.setattr(staging.loky, "ProcessPoolExecutor", lambda *_, **__: Threads(1))
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +53,7 @@ def test_a_bad_file_is_named_and_the_rest_are_prepared(prepared):
 def test_two_logs_give_one_to_train_on_and_one_to_test_on(prepared):
     train, validation, test = (prepared[1].index(split) for split in ("train", "validation", "test"))
     assert sorted([*set(train.log), *set(test.log)]) == [0, 1]
-    assert [column.shape for column in validation] == [(0,)] * 8
+    assert [column.shape for column in validation] == [(0,)] * 9
 
 
 def test_records_come_back_exactly_after_pickling(prepared):
@@ -78,7 +68,8 @@ def test_records_come_back_exactly_after_pickling(prepared):
 
 def test_tfds_needs_neither_tensorflow_nor_the_network(prepared):
     assert gcs_utils._is_gcs_disabled and "tensorflow" not in sys.modules
-    assert len(list(prepared[1].directory.rglob("*.array_record-*"))) == 3
+    logs = tfds.builder_from_directory(prepared[1].directory / "drivejax/logs/1.0.0").as_data_source(split="records")
+    np.testing.assert_array_equal(logs[1]["kind"]["flat"], prepared[1].log(1).kind)
 
 
 def test_the_cache_is_used_even_if_the_input_has_moved(prepared, tmp_path, monkeypatch):
@@ -86,7 +77,7 @@ def test_the_cache_is_used_even_if_the_input_has_moved(prepared, tmp_path, monke
     moved = config.copy_and_resolve_references()
     moved.path = str(shutil.copytree(config.path, tmp_path / "moved"))
     moved.sumo.seed = 5
-    monkeypatch.delattr(staging, "stage")
+    monkeypatch.delattr(staging.Folder, "stage")
     again = store.prepare(moved)
     assert (again.fingerprint, again.skipped) == (result.fingerprint, result.skipped)
 
@@ -119,32 +110,49 @@ def test_logs_on_one_map_share_its_record(tmp_path, in_threads, monkeypatch):
     assert set(result.index("train").map) == set(result.index("test").map) == {0}
 
 
-def test_an_interrupted_run_leaves_nothing(tmp_path, in_threads, monkeypatch):
-    write = records.write
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the logs that are read."""
+    names, read = [], argoverse.read
+    monkeypatch.setattr(argoverse, "read", lambda name, file: names.append(name) or read(name, file))
+    return names
 
-    def interrupt(directory, table, *rest):
-        write(directory, table, *rest)
-        if table == "maps":
+
+def contents(result):
+    return [result.index(split) for split in ("train", "test")], [(result.log(i), result.map(i)) for i in range(2)]
+
+
+@pytest.mark.parametrize(("step", "calls"), [("write", 3), ("publish", 1)])
+def test_an_interrupted_run_goes_on_where_it_stopped(prepared, tmp_path, in_threads, reads, monkeypatch, step, calls):
+    config, whole, done = write_two(tmp_path), getattr(records, step), []
+
+    def interrupted(*arguments):
+        done.append(whole(*arguments))
+        if len(done) == calls:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(records, "write", interrupt)
+    monkeypatch.setattr(records, step, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        store.prepare(write_two(tmp_path))
-    assert not list((tmp_path / "cache").iterdir())
-
-
-def test_a_run_that_is_overtaken_uses_the_other_store(tmp_path, in_threads, monkeypatch):
-    config, stage, rivals = write_two(tmp_path), staging.stage, []
-
-    def let_a_rival_finish(*arguments):
-        monkeypatch.setattr(staging, "stage", stage)
-        rivals.append(store.prepare(config))
-        return stage(*arguments)
-
-    monkeypatch.setattr(staging, "stage", let_a_rival_finish)
+        store.prepare(config)
     result = store.prepare(config)
-    assert list((tmp_path / "cache").iterdir()) == [result.directory] == [rivals[0].directory]
-    assert len(result.log(1).first) == 2
+    assert reads == (["a", "s", "s"] if step == "write" else ["a", "s"])
+    chex.assert_trees_all_equal(contents(result), contents(prepared[1]))
+    assert not (result.directory / "unfinished").exists()
+
+
+def test_shards_share_the_work_and_give_the_same_store(prepared, tmp_path, in_threads, reads, capsys):
+    config = write_two(tmp_path)
+    for shard in 1, 2, 0:
+        store.prepare_shard(config, shard, 3)
+    assert reads == ["s", "a"] and "Prepared 0 logs (0 scenes) of shard 2/3" in capsys.readouterr().out
+    chex.assert_trees_all_equal(contents(store.prepare(config)), contents(prepared[1]))
+    assert len(reads) == 2
+
+
+def test_runs_that_share_a_cache_prepare_it_once(tmp_path, in_threads, reads):
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(store.prepare, [write_two(tmp_path)] * 2)
+    assert first.directory == second.directory and reads == ["a", "s"]
 
 
 def test_another_format_is_refused(tmp_path):
@@ -156,14 +164,14 @@ def test_another_format_is_refused(tmp_path):
 def test_one_usable_log_is_not_enough(tmp_path, in_threads):
     files.write_scenario(tmp_path / "logs é", "a")
     files.write_scenario(tmp_path / "logs é", "short", frames=50)
-    with pytest.raises(InputError, match=r"(?s)1 usable log and 1 unusable.*at least 2.*scenario_short.*no future"):
+    with pytest.raises(InputError, match=r"(?s)1 usable log; .*at least 2.*Skipped 1.*scenario_short.*no future"):
         store.prepare(config_for(tmp_path))
 
 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"source": "waymo"}, r"data.source is 'waymo'; accepted: sumo, argoverse2"),
+        ({"source": "waymo"}, r"data.source is 'waymo'; accepted: sumo, argoverse2, nuplan"),
         ({"path": ""}, r"data.path is '', which is not a folder; accepted"),
         ({"path": "missing"}, r"data.path is 'missing', which is not a folder; accepted"),
         ({"path": "empty"}, r"data.path: empty holds no Argoverse 2 log; accepted"),

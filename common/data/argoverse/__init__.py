@@ -11,7 +11,7 @@ from common.data import faults
 from common.data.argoverse import maps, tracks
 from common.data.log import AXLE_TO_CENTRE_PER_LENGTH, Track, assemble
 from common.data.routes import LaneFinder
-from common.data.source import Job, Recording, printable, walk
+from common.data.source import Job, Recording, printable, refusal, walk
 from common.errors import InputError
 from common.roadmap import RoadMap
 from common.scene import DT, Kind
@@ -33,14 +33,15 @@ def jobs(config: Any) -> list[Job]:
     root = root.resolve()
     found: list[Job] = []
     first_copy: dict[str, str] = {}
-    for folder, names in walk(root):
+    for folder, _, names in walk(root):
         for name, file, companions in _logs_in(folder, names):
             label = printable(file.relative_to(root))
             if first_copy.setdefault(name, label) == label:
                 files = tuple(each for each in (file, *companions) if each.is_file())
                 found.append(Job(label, read, (name, file), files))
             else:
-                found.append(Job(label, _refuse_copy, (first_copy[name],)))
+                accepted = "one copy of each log, so that none is in two splits"
+                found.append(refusal(label, f"It repeats {first_copy[name]}; accepted: {accepted}."))
     if not found:
         raise InputError(f"data.path: {config.path} holds no Argoverse 2 log; accepted: {_ACCEPTED}.")
     return found
@@ -60,10 +61,6 @@ def read(name: str, file: pathlib.Path) -> list[Recording]:
             f"{file.name} has no vehicle in a lane; accepted: one seen there for {_OBSERVED_FRAMES} frames."
         )
     return [recording]
-
-
-def _refuse_copy(original: str) -> list[Recording]:
-    raise InputError(f"It repeats {original}; accepted: one copy of each log, so that none is in two splits.")
 
 
 def _logs_in(folder: pathlib.Path, names: Sequence[str]) -> Iterator[tuple[str, pathlib.Path, list[pathlib.Path]]]:

@@ -27,7 +27,7 @@ def find(path: str) -> dict[pathlib.Path, pathlib.Path]:
     """The network files that `data.path` names, by their paths below it."""
     root = pathlib.Path(path).expanduser().absolute()
     if root.is_dir():
-        files = [folder / name for folder, names in walk(root) for name in names if name.endswith(SUFFIXES)]
+        files = [folder / name for folder, _, names in walk(root) for name in names if name.endswith(SUFFIXES)]
         if files:
             return {file.relative_to(root): file for file in files}
         problem = "holds no road network"
