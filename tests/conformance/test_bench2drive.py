@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+from common.eval import leaderboard
 from common.score import bench2drive
 
 AGENTS = "ORION", "TCP-only-traj", "UniAD-Base", "UniAD-Tiny", "VAD", "pdm_lite_merged", "tfpp_merged"
@@ -35,3 +36,28 @@ def test_the_records_give_the_stated_driving_score_and_success_rate(outside_data
     total = 216 if agent == "ORION" else 220  # its file leaves the four missing routes out of the mean
     assert scores.sum() / total == pytest.approx(stated["driving score"], abs=1e-3)
     assert bench2drive.success(record).sum() / total == pytest.approx(stated["success rate"])
+
+
+def unpacked(outside_data, agent, folder):
+    file = folder / f"{agent}.json"
+    file.write_bytes(lzma.decompress((outside_data / f"data/bench2drive/results/{agent}.json.xz").read_bytes()))
+    return file
+
+
+@pytest.mark.parametrize("agent", ["pdm_lite_merged", "tfpp_merged"])
+def test_the_summary_has_the_stated_figures(outside_data, agent, tmp_path):
+    file = unpacked(outside_data, agent, tmp_path)
+    stated = json.loads(file.read_text()) | json.loads(
+        (outside_data / f"data/bench2drive/results/{agent}_ability.json").read_text()
+    )
+    summary = leaderboard.summarise(file, 220)
+    assert summary["driving_score"] == pytest.approx(stated["driving score"])
+    assert summary["success_rate"] == pytest.approx(100 * stated["success rate"])
+    assert agent != "pdm_lite_merged" or summary["efficiency"] == pytest.approx(stated["Driving Efficiency"])
+    for name in "Overtaking", "Merging", "Emergency_Brake", "Give_Way":
+        assert summary["abilities"][name.lower()] == pytest.approx([100 * stated[name]] * 2)
+
+
+def test_missing_routes_score_nothing(outside_data, tmp_path):
+    summary = leaderboard.summarise(unpacked(outside_data, "ORION", tmp_path), 220)
+    assert (summary["missing"], round(summary["driving_score"], 2)) == (4, 76.32)
