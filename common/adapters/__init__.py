@@ -1,0 +1,1 @@
+"""The plan server, and its clients for the official harnesses."""
