@@ -21,6 +21,8 @@ _PAPER = {
     "decoder.remat": "cheap",
     "pretrained.vit": "google/vit-large-patch16-384",
     "pretrained.decoder": "Qwen/Qwen2.5-1.5B",
+    "data.source": "bench2drive",
+    "eval.protocols": (),  # its routes are driven in CARLA
     "data.sumo.train_networks": 200,
 }
 _SMALL = {
