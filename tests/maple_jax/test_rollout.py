@@ -76,7 +76,7 @@ def test_any_number_of_neighbours_can_be_imitated(neighbours, reactive):
 def test_teacher_forcing_keeps_a_rollout_on_its_log():
     params = micro(**VECTOR)[1]
     forced = imitate()(params | {"progress": jnp.asarray(0.0)}, traffic(0))
-    assert forced["regression"][1] == 4 * 6 and forced["boundary"][1] == 4 * 6
+    assert forced["regression"][1] == (8 + 3) * 6 and forced["boundary"][1] == 4 * 6  # the first plan weighs 8
 
 
 def test_a_faster_start_has_a_past_to_match():
