@@ -73,7 +73,7 @@ _SMALL = {
     "teaching.free_bits": 0.2,
     "teaching.jitter": (0.4, 0.05),
     "reward.team": 0.6,
-    "reward.diversity": 15.0,
+    "reward.diversity": 60.0,
     "rl.credit": "agent",
     "rl.backbone": False,
     "rl.speed_jitter": 2.0,

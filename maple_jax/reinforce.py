@@ -78,10 +78,14 @@ class Reinforcement:
         prior = _priors(network, context, styles, made.hidden)
         latent = prior.draw(noise)
 
-        def score(rollout: Rollout, latent: Array) -> tuple[Array, dict[str, Array]]:
+        def score(rollout: Rollout, latent: Array) -> tuple[Array, rewards.Conduct, dict[str, Array]]:
             return self._rewards(network, context, world, actors, rollout, latent)
 
-        reward, parts = jax.vmap(score, (0, 1), (1, 0))(made, latent)
+        alone, varied, parts = jax.vmap(score, (0, 1))(made, latent)
+        planners = styles if network.settings.styles > 1 else jnp.arange(len(styles))
+        credit = rewards.diversity_credit(varied.descriptor, varied.counted[0, :, 0], varied.lawful, planners)
+        alone = alone.at[:, 1:].add(self.weights.diversity * credit)
+        reward = alone.T if self.settings.credit == "agent" else jnp.broadcast_to(parts["reward"], alone.T.shape)
         counted = world.exists(actors.track[readers])[:, None, sizes.stride :: sizes.stride][..., : sizes.steps]
         if not sizes.reactive:  # the pool only proposes, at the first step
             counted = counted.at[1:, :, 1:].set(False)
@@ -102,22 +106,20 @@ class Reinforcement:
 
     def _rewards(
         self, network: Network, context: Context, world: World, actors: Actors, made: Rollout, latent: Array
-    ) -> tuple[Float[Array, "driver"], dict[str, Array]]:
-        """Each planner's reward for one rollout, and the parts of R."""
+    ) -> tuple[Float[Array, "driver"], rewards.Conduct, dict[str, Array]]:
+        """For one rollout: each planner's own G and r, the conduct that D compares, and R with its parts."""
         sizes, weights = network.rollout, self.weights
         paths = paths_of(actors, made.states, 1 + sizes.reactive)
         judged = rewards.conduct(world, paths, sizes.stride)
         own, team = rewards.own_rewards(world, paths, judged, sizes.stride), rewards.safety(judged.collided)
         varied = judged if sizes.reactive else _proposals(network, context, world, actors, made.hidden[0], latent[:, 0])
-        shares = rewards.diversity_shares(varied.descriptor[1:], varied.counted[1:, 0], varied.lawful[1:])
-        spread = shares.sum()
+        varied = jax.tree.map(lambda field: field[1:], varied)
+        spread = rewards.diversity_shares(varied.descriptor, varied.counted[:, 0], varied.lawful).sum()
         total = weights.team * team + weights.agent * own.sum() + weights.diversity * spread
         alone = weights.team * jax.vmap(rewards.safety)(judged.collided[:, None]) + weights.agent * own
-        alone = jnp.pad(alone, (0, len(latent) - len(alone)))
-        alone += weights.diversity * jnp.append(0.0, 2 * shares)  # an agent is in each of its pairs twice
         parts = {"reward": total, "team": team, "ego": own[0], "diversity": spread}
         parts["ego_collides"] = judged.collided[0].any()
-        return alone if self.settings.credit == "agent" else jnp.full(len(latent), total), parts
+        return jnp.pad(alone, (0, len(latent) - len(alone))), varied, parts
 
     def loss(self, params: Params, group: Group, key: Key[Array, ""]) -> Terms:
         if not self.settings.backbone:

@@ -37,8 +37,8 @@ class Conduct(NamedTuple):
     descriptor: Float[Array, "agent 6"]  # each entry from 0 to 1
 
     @property
-    def lawful(self) -> Bool[Array, "agent"]:
-        return ~(self.collided | self.off_road | self.ran_light).any(axis=1)
+    def lawful(self) -> Bool[Array, "*rollout agent"]:
+        return ~(self.collided | self.off_road | self.ran_light).any(axis=-1)
 
 
 def logged_paths(world: World, track: Int[Array, "agent"], steps: int, stride: int) -> Paths:
@@ -134,3 +134,21 @@ def diversity_shares(
     """They sum to D, the mean distance between descriptors. A pair in which one breaks a rule adds nothing."""
     distance, pairs = abs(descriptor[:, None] - descriptor).mean(axis=-1), valid.sum() * (valid.sum() - 1)
     return distance.sum(axis=1, where=(valid & lawful)[:, None] & valid & lawful) / jnp.maximum(pairs, 1)
+
+
+def diversity_credit(
+    descriptor: Float[Array, "rollout agent 6"],
+    valid: Bool[Array, "agent"],
+    lawful: Bool[Array, "rollout agent"],
+    planner: Int[Array, "agent"],
+) -> Float[Array, "rollout agent"]:
+    """What each agent adds to D in each rollout of a group, beyond its plainest lawful one. Breaking a rule adds 0.
+
+    It is set against how the agents of other planners usually drive. A lost pair changes D far more than driving does,
+    so an agent's plain share of D teaches it little but to avoid collisions.
+    """
+    usual = (descriptor * lawful[..., None]).sum(axis=0) / jnp.maximum(lawful.sum(axis=0), 1)[:, None]
+    others = valid & lawful.any(axis=0) & (planner[:, None] != planner)
+    distance = abs(descriptor[:, :, None] - usual).mean(axis=-1).sum(axis=-1, where=others)
+    beyond = jnp.where(valid & lawful, distance - distance.min(axis=0, where=lawful, initial=jnp.inf), 0.0)
+    return 2 * beyond / jnp.maximum(valid.sum() * (valid.sum() - 1), 1)  # an agent is in each of its pairs twice

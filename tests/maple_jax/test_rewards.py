@@ -71,6 +71,14 @@ def test_breaking_rules_earns_no_diversity():
         assert abs(judged.descriptor[1] - judged.descriptor[2]).max() > 0.1 and spread == 0
 
 
+def test_an_agent_is_credited_for_lawful_driving_that_is_unlike_other_planners():
+    descriptor, lawful = np.full((3, 3, 6), 0.5, np.float32), np.ones((3, 3), bool)
+    descriptor[:, 0, 0], lawful[2, 0] = (0.5, 0.8, 1.0), False
+    credit = rewards.diversity_credit(descriptor, np.ones(3, bool), lawful, np.array([0, 0, 1]))
+    np.testing.assert_allclose(credit, [[0, 0, 0], [2 * 0.3 / 6 / 6, 0, 0], [0, 0, 0]], atol=1e-7)
+    assert not rewards.diversity_credit(descriptor, np.ones(3, bool), lawful, np.zeros(3, int)).any()
+
+
 def test_a_target_leads_back_to_the_log_from_where_the_agent_truly_is():
     world = World.of(jax.tree.map(jax.numpy.asarray, scene(mover(20.0, 3.5, 10.0))))
     believed = np.float32([[0, 0, 0], [23, 5, 1], [0, 0, 0]])
