@@ -9,3 +9,7 @@ def require(holds: bool, field: str, found: object, accepted: str) -> None:
     """Refuses a field's value unless `holds`."""
     if not holds:
         raise InputError(f"{field} is {found!r}, but must be {accepted}.")
+
+
+class Stopped(Exception):
+    """Training was asked to end, and has saved its work."""

@@ -99,6 +99,8 @@ class Stage:
     assets: Mapping[str, Callable[[Iterator[Scene]], Any]] = dataclasses.field(default_factory=dict)  # fitted first
     focus: Focus | None = None
     updates: int = 1  # of the weights, on each prepared batch
+    microbatches: int = 1
+    sections: tuple[str, ...] = ()  # of the config, beside its own, that earlier stages never read: sweeps share those
     plans: bool = True  # false if it leaves the planner untrained, so that there is nothing to score
 
 

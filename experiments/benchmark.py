@@ -59,7 +59,7 @@ def measure(name: str, batch: int, seconds: float, precision: str) -> tuple[str,
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", host_bytes)
     milliseconds = 1e3 * median / (items if name in _FRAMES else 1)
     figures = round(items / median, 3), round(milliseconds, 3), round(max(times[0] - median, 0), 2), peak >> 20
-    arithmetic = {"model_tflops": round(flops / median / 1e12, 4)} if flops else {}
+    arithmetic = {"model_tflops": round(flops() / median / 1e12, 4)} if flops else {}
     return f"{jax.device_count()} x {device.device_kind}", dict(zip(_COLUMNS, figures, strict=True)) | arithmetic
 
 

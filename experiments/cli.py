@@ -1,18 +1,24 @@
 """What the commands share: flags, one-line errors, and JAX's set-up. It imports little, so that --help is quick."""
 
+import io
 import os
 import platform
+import re
+import signal
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from absl import app, flags, logging
 
-from common.errors import InputError
+from common.errors import InputError, Stopped, require
 
 PACKAGED = Path(__file__).parent if (Path(__file__).parent / "configs").exists() else Path(__file__).parent.parent
 _OVERRIDE = "--config."
 _ALLOCATOR = {"hugetlb": 1, "mmap_max": 0, "top_pad": 2**26, "trim_threshold": 2**32}  # huge pages; keep freed memory
+_HOST_FLAGS = "distributed", "coordinator", "host"
+_FAREWELL = 2.0  # seconds in which the other hosts can print the same message, before this one takes them down
 overrides: dict[str, str] = {}
 words: list[str] = []
 
@@ -43,13 +49,59 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
         try:
             main()
         except InputError as error:
-            sys.exit(f"Error: {error}")
+            _fail(f"Error: {error}")
         except KeyboardInterrupt:
-            sys.exit("Interrupted. Finished work is kept.")
+            _fail("Interrupted. Finished work is kept.")
+        except Stopped as reason:
+            _fail(f"Stopped by SIGTERM. {reason}", 128 + signal.SIGTERM)
 
     _restart_with_tuned_allocator()
     sys.path.append(str(Path.cwd()))  # where a config's own modules are
     app.run(guarded, flags_parser=parse)
+
+
+def _fail(message: str, status: int = 1) -> None:
+    print(message, file=sys.stderr, flush=True)
+    if _among_hosts():  # an orderly exit would wait minutes for hosts that are still working
+        sys.stdout.flush()
+        time.sleep(_FAREWELL)
+        os._exit(status)
+    sys.exit(status)
+
+
+def define_host_flags() -> None:
+    flags.DEFINE_bool("distributed", False, "Joins the other hosts of a TPU pod, or of a Slurm or Open MPI job.")
+    flags.DEFINE_string("coordinator", "", "Joins hosts by hand instead: ADDRESS:PORT of host 0.")
+    flags.DEFINE_string("host", "", "With --coordinator: I/N makes this host number I of N, from 0.")
+
+
+def part(flag: str, text: str) -> tuple[int, int]:
+    """From I/N."""
+    number, count = map(int, found.groups() if (found := re.fullmatch(r"(\d+)/(\d+)", text.strip())) else "00")
+    require(number < count, flag, text, "I/N with I from 0 to N - 1, such as 0/4")
+    return number, count
+
+
+def _among_hosts() -> bool:
+    return "coordinator" in flags.FLAGS and any(flags.FLAGS[name].value for name in _HOST_FLAGS)
+
+
+def _join_hosts() -> None:
+    import jax
+
+    address, host = flags.FLAGS.coordinator, flags.FLAGS.host
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM outside training too
+    if address or host:
+        require(bool(re.fullmatch(r".+:\d+", address)), "--coordinator", address, "ADDRESS:PORT of host 0")
+        number, count = part("--host", host)
+        jax.distributed.initialize(address, count, number, None, "deactivate", coordinator_bind_address=address)
+    else:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise InputError("--distributed found no cluster. Give --coordinator and --host instead.") from error
+    if jax.process_index():
+        sys.stdout = io.StringIO()
 
 
 def start_jax(cache_dir: str | None, *, quick_compile: bool = False) -> None:
@@ -65,6 +117,10 @@ def start_jax(cache_dir: str | None, *, quick_compile: bool = False) -> None:
     if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", cores)
+    if _among_hosts():
+        _join_hosts()
+    elif jax.process_count() > 1:
+        raise InputError(f"This host is one of {jax.process_count()}. Start the command on each, with --distributed.")
 
 
 def _restart_with_tuned_allocator() -> None:

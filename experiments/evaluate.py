@@ -33,6 +33,8 @@ _OUT = flags.DEFINE_string("out", None, "Where to write. By default a folder nam
 _RESULTS = flags.DEFINE_string("results", None, "A result file of Bench2Drive's harness, or a folder, to summarise.")
 _ROUTES = flags.DEFINE_integer("routes", 220, "How many routes those results are for.", lower_bound=1)
 
+cli.define_host_flags()
+
 
 def main() -> None:
     if _RESULTS.value:
@@ -56,7 +58,8 @@ def main() -> None:
     from common.eval import protocols
     from common.eval.results import evaluate
     from common.eval.table import as_text
-    from common.train.run import load_run, seen_by
+    from common.files import located
+    from common.train.run import load_run
     from common.train.workdir import Workdir
 
     data = Workdir(_WORKDIR.value).config().data if _WORKDIR.value else store.default_config()
@@ -75,13 +78,11 @@ def main() -> None:
     }
     chosen = [protocols.official(name, count, _REPLAN_HZ.value) for name, count in episodes.items()]
     if _WORKDIR.value:
-        run = load_run(_WORKDIR.value)
-        drivers = run.drivers(_STAGE.value, refine=_REFINE.value)
-        chosen = [seen_by(run.method.planner, protocol) for protocol in chosen]
+        drivers = load_run(_WORKDIR.value).drivers(_STAGE.value, refine=_REFINE.value)
     else:
         drivers = [protocols.rule_based(_PLANNER.value, "--planner")]
-    parent = Path(_WORKDIR.value or Path("runs") / _PLANNER.value)
-    result, folder = evaluate(drivers, chosen, data, _SPLIT.value, parent, Path(_OUT.value) if _OUT.value else None)
+    parent = located(_WORKDIR.value or Path("runs") / _PLANNER.value)
+    result, folder = evaluate(drivers, chosen, data, _SPLIT.value, parent, located(_OUT.value) if _OUT.value else None)
     print(as_text(result))
     print(f"\nWrote result.json, report.html and a CSV file for each protocol in {folder}")
 

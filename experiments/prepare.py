@@ -4,11 +4,9 @@ python -m experiments.prepare --source=sumo|argoverse2|nuplan|navsim|bench2drive
 python -m experiments.prepare --config=configs/vd_grpo.py:paper --path=DIR [--config.data.FIELD=VALUE ...]
 """
 
-import re
-
 from absl import flags
 
-from common.errors import InputError, require
+from common.errors import InputError
 from experiments import cli
 
 _CONFIG = flags.DEFINE_string("config", None, "Prepares what this config trains on, with its filters and splits.")
@@ -33,10 +31,10 @@ def main() -> None:
     if _SHARD.value is None:
         print(f"The data is in {store.prepare(config).directory}")
         return
-    shard, shards = map(int, found.groups() if (found := re.fullmatch(r"(\d+)/(\d+)", _SHARD.value)) else "00")
-    require(shard < shards, "--shard", _SHARD.value, "I/N with I from 0 to N - 1, such as 0/4")
-    folder = store.prepare_shard(config, shard, shards)
-    print(f"The shard is in {folder}. When all {shards} are there, run this without --shard.")
+    shard, shards = cli.part("--shard", _SHARD.value)
+    preparation = store.Preparation(config)
+    preparation.do_shard(shard, shards)
+    print(f"The shard is in {preparation.directory}. When all {shards} are there, run this without --shard.")
 
 
 if __name__ == "__main__":

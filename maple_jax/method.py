@@ -74,6 +74,7 @@ def build(config: ConfigDict) -> Method:
             view=view,
             weights={"policy": 1.0, "kl": config.rl.kl} | kept,
             trainable=("policy",),
+            sections=("rl", "reward"),
             references={"reference": "policy"},
             updates=config.rl.updates,
             focus=Focus(difficulty, config.rl.screened, config.rl.hard_share) if config.rl.hard_share else None,

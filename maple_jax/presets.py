@@ -16,6 +16,7 @@ _RIG = Rig((55.0, 0.0, -55.0, -110.0, 180.0, 110.0), 640, 640, horizontal_fov=70
 _VIT_LARGE = ViTSettings(16, 1024, 16, 24, 4096, layer_scale=False, epsilon=1e-12, pixels="symmetric")
 _QWEN = DecoderSettings(width=1536, heads=12, kv_heads=2, layers=28, ffn_width=8960)
 _PAPER = {
+    "mesh.fsdp": 0,
     "precision": "bfloat16",
     "vit.remat": "cheap",
     "decoder.remat": "cheap",

@@ -11,6 +11,7 @@ from common import plugins
 from common.arrays import Array
 from common.errors import require
 from common.method import Focus, Method, Params
+from common.nn.stack import REMAT
 from common.rl.advantages import ESTIMATORS
 from common.scene import View
 from common.train.config import require_at_least
@@ -57,6 +58,7 @@ def build(config: ConfigDict) -> Method:
             "finetune",
             tuning,
             weights={"policy": 1.0, "kl": config.rl.kl},
+            sections=("rl", "reward"),
             references={"world": "policy"},
             focus=Focus(assessor.difficulty, config.rl.screened, config.rl.hard_share)
             if config.rl.hard_share
@@ -83,6 +85,7 @@ def _check(config: ConfigDict) -> None:
     for field in ("model.dropout", "pretrain.label_smoothing", "inputs.route_focus", "rl.hard_share"):
         require(0 <= config[field] < 1, field, config[field], "at least 0 and under 1")
     choices = {"rl.estimator": tuple(ESTIMATORS), "rl.normalise": ("constant", "std"), "rl.traffic": ("model", "log")}
+    choices["model.remat"] = tuple(REMAT)
     for field, accepted in choices.items():
         require(config[field] in accepted, field, config[field], f"one of {', '.join(accepted)}")
 

@@ -14,6 +14,7 @@ from flax import nnx
 from common.arrays import Array, Bool, Float, Key
 from common.nn.attention import Edges, EdgeWeights, Sources, shortlist
 from common.nn.layers import MLP
+from common.nn.stack import REMAT
 from planr1_jax import features
 from planr1_jax.elements import Elements
 from planr1_jax.inputs import Agents
@@ -91,25 +92,25 @@ class Network(nnx.Module):
         pose, valid = jnp.concatenate([cache.pose, nodes.pose], 1), jnp.concatenate([cache.valid, nodes.valid], 1)
         temporal = self._temporal_edges(pose, valid, motion)
         (to_map, covered), social = self._map_edges(context.elements, nodes, motion), self._social_edges(nodes, motion)
-        count = 3 * len(self.blocks)
-        keys = iter([None] * count if key is None else jax.random.split(key, count))
+        keys = [None] * (3 * len(self.blocks)) if key is None else list(jax.random.split(key, 3 * len(self.blocks)))
 
-        x, kept = self._embed(context, nodes, motion), []
-        for depth, block in enumerate(self.blocks):
-            temporal_weights, map_weights, social_weights = context.weights[depth]
-            fresh = block.temporal.sources(x, temporal_weights)
+        def run(depth: int, x: Array) -> tuple[Array, Sources]:
+            block, (temporal_weights, map_weights, social_weights) = self.blocks[depth], context.weights[depth]
+            own_keys, fresh = iter(keys[3 * depth :]), block.temporal.sources(x, temporal_weights)
             past = jax.tree.map(lambda old, new: jnp.concatenate([old, new], 1), cache.sources[depth], fresh)
-            kept.append(jax.tree.map(lambda each: each[:, steps:], past))
             x = rearrange(x, "a t w -> (a t) 1 w")
-            x = block.temporal(x, jax.tree.map(self._windows, past), temporal, temporal_weights, next(keys))
-            x = block.map(x.swapaxes(0, 1), context.map_sources[depth], to_map, map_weights, next(keys))
+            x = block.temporal(x, jax.tree.map(self._windows, past), temporal, temporal_weights, next(own_keys))
+            x = block.map(x.swapaxes(0, 1), context.map_sources[depth], to_map, map_weights, next(own_keys))
             x = rearrange(x, "1 (a t) w -> t a w", a=agents)
             rows = slice(1 if ego_only and depth == len(self.blocks) - 1 else None)
-            sources, edges = (
-                block.social.sources(x, social_weights),
-                jax.tree.map(operator.itemgetter((slice(None), rows)), social),
-            )
-            x = block.social(x[:, rows], sources, edges, social_weights, next(keys)).swapaxes(0, 1)
+            edges = jax.tree.map(operator.itemgetter((slice(None), rows)), social)
+            x = block.social(x[:, rows], block.social.sources(x, social_weights), edges, social_weights, next(own_keys))
+            return x.swapaxes(0, 1), jax.tree.map(lambda each: each[:, steps:], past)
+
+        x, kept, policy = self._embed(context, nodes, motion), [], REMAT[self.settings.remat]
+        for depth in range(len(self.blocks)):
+            x, sources = (jax.checkpoint(run, policy=policy, static_argnums=0) if policy else run)(depth, x)
+            kept.append(sources)
         return x, Cache(pose[:, steps:], valid[:, steps:], tuple(kept), cache.complete & covered)
 
     def logits(

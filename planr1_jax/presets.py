@@ -10,6 +10,7 @@ from common.train.optimiser import Schedule
 from planr1_jax.settings import HORIZON, InputSettings, ModelSettings, RewardSettings, RLSettings
 
 _PAPER = {
+    "mesh.fsdp": 0,
     "rl.estimator": "pooled",
     "data.source": "nuplan",
     "data.filters.validation": "val14",

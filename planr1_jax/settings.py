@@ -22,6 +22,7 @@ class ModelSettings:
     map_radius: float = 30.0
     map_neighbours: int = 64  # the most elements within that radius that a node attends to; 0 is no limit
     agent_radius: float = 60.0
+    remat: str = "none"  # what the backward pass recomputes: also "cheap", which is all but products, or "full"
     # Two aids for short runs. They add parameters, so the authors' checkpoints need both off.
     rich_edges: bool = False  # scaled Cartesian features, relative motion, and each element's nearest point
     token_geometry: bool = False  # a token's motion feeds its embedding and its logit

@@ -59,6 +59,7 @@ def build(config: ConfigDict) -> Method:
             view=dataclasses.replace(scored, history=history),
             weights={"policy": 1.0, "goal": config.rl.goal, "kl": config.rl.kl, "goal_kl": config.rl.kl},
             trainable=("policy",),
+            sections=("rl",),
             references={"reference": "policy"},
             updates=config.rl.updates,
         ),

@@ -14,6 +14,7 @@ from reflect_jax.settings import LossSettings, ModelSettings, RLSettings, Servin
 from reflect_jax.tokens import Grid
 
 _PAPER = {
+    "mesh.fsdp": 0,
     "precision": "bfloat16",
     "rig.height": 224,
     "rig.width": 224,

@@ -2,6 +2,8 @@
 
 import functools
 import pathlib
+import signal
+import sys
 from collections.abc import Iterator, Sequence
 
 import grain
@@ -37,6 +39,11 @@ class _Cutter:
         if with_images and view.sight and self._root:
             return scene._replace(cameras=images.load(self._log(log).film, self._root, frame, view.sight))
         return scene
+
+
+def _outlast_notice() -> None:
+    """A scheduler sends SIGTERM to every process, and the trainer may need another batch before it can save."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 @functools.lru_cache(2)
@@ -93,19 +100,21 @@ class Windows:
     def _cut_without_images(self, row: int, view: View) -> Scene:
         return self._cutter(self._places(row).tolist(), view, with_images=False)
 
-    def _batched(self, rows: grain.MapDataset, size: int) -> grain.DatasetIterator:
+    def _cut(self, batches: grain.MapDataset) -> grain.DatasetIterator:
         spare = 0 if jax.default_backend() == "cpu" else min(loky.cpu_count() - 2, _MOST_WORKERS)
         workers = spare if self._workers is None else self._workers
 
-        def cut(batch: Sequence[np.integer]) -> Scene:
+        def cut(batch: Int[np.ndarray, "row"]) -> Scene:
             if workers < 1:
                 return stack([self[row] for row in batch])
-            pool = loky.get_reusable_executor(workers, timeout=_IDLE_SECONDS, env=staging.WORKER)
+            pool = loky.get_reusable_executor(
+                workers, timeout=_IDLE_SECONDS, initializer=_outlast_notice, env=staging.WORKER
+            )
             work = functools.partial(_cut_in_worker, self.store.directory, self.store.root, self.view)
-            parts = pool.map(work, np.array_split(self._places(np.array(batch)), min(workers, size)))
+            parts = pool.map(work, np.array_split(self._places(batch), min(workers, len(batch))))
             return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
-        return iter(rows.batch(size, batch_fn=cut).to_iter_dataset(self._read))
+        return iter(batches.map(cut).to_iter_dataset(self._read))
 
     def label(self, row: int | np.integer) -> dict[str, int | str]:
         index = self.index
@@ -128,13 +137,24 @@ class Windows:
         rows = np.searchsorted(bounds, (np.arange(len(self)) + 0.5) / len(self))
         return grain.MapDataset.source(rows).shuffle(seed=seed).repeat()
 
-    def batches(self, size: int, seed: int, shares: Float[np.ndarray, "row"] | None = None) -> grain.DatasetIterator:
-        """The same in batches. Its position can be checkpointed."""
-        return self._batched(self._stream(seed, shares), size)
+    def batches(
+        self,
+        size: int,
+        seed: int,
+        shares: Float[np.ndarray, "row"] | None = None,
+        first: int = 0,
+        places: Int[np.ndarray, "place"] | None = None,
+    ) -> grain.DatasetIterator:
+        """The same in batches, from number `first` on. With `places`, only that part of each is read."""
+        stream, own = self._stream(seed, shares), np.arange(size) if places is None else places
+        numbers = grain.MapDataset.range(first, sys.maxsize // size)
+        return self._cut(
+            numbers.map(lambda number: np.array([stream[number * size + place] for place in own.tolist()]))
+        )
 
     def in_order(self, rows: Int[np.ndarray, "row"], size: int) -> Iterator[Scene]:
         """These rows in full batches; the last row is repeated to fill the last."""
-        return self._batched(grain.MapDataset.source(np.pad(rows, (0, -len(rows) % size), mode="edge")), size)
+        return self._cut(grain.MapDataset.source(np.pad(rows, (0, -len(rows) % size), mode="edge").reshape(-1, size)))
 
 
 def stack[Case](cases: Sequence[Case]) -> Case:

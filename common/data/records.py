@@ -16,7 +16,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from common.errors import InputError
 from common.files import replacing
 
-_NAME, _SPLIT, _FORMAT = "drivejax", "records", "array_record"
+FOLDER, _SPLIT, _FORMAT = "drivejax", "records", "array_record"
 _VERSION = "1.0.0"  # of the TFDS layout; the store has a format version of its own
 _fields = functools.cache(get_type_hints)
 
@@ -68,8 +68,8 @@ def write(file: pathlib.Path, encoded: Sequence[bytes]) -> None:
 
 
 def _template(directory: pathlib.Path, table: str) -> tfds.core.ShardedFileTemplate:
-    folder = directory / _NAME / table / _VERSION
-    return tfds.core.ShardedFileTemplate(data_dir=folder, dataset_name=_NAME, split=_SPLIT, filetype_suffix=_FORMAT)
+    folder = directory / FOLDER / table / _VERSION
+    return tfds.core.ShardedFileTemplate(data_dir=folder, dataset_name=FOLDER, split=_SPLIT, filetype_suffix=_FORMAT)
 
 
 def publish(directory: pathlib.Path, table: str, shards: Sequence[Shard], described: str) -> None:

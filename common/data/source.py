@@ -18,6 +18,7 @@ from common.arrays import Bool, Int
 from common.data.log import Log
 from common.data.routes import LaneFinder
 from common.errors import InputError
+from common.files import is_remote
 from common.roadmap import RoadMap
 
 SPLITS = ("train", "validation", "test")
@@ -70,8 +71,9 @@ def stamp(file: pathlib.Path) -> tuple[str, int, int]:
 
 
 def cache_folder(cache_dir: str) -> pathlib.Path:
+    """Always a local one: a cache in a bucket is used through the default."""
     default = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "drivejax"
-    return pathlib.Path(cache_dir or default).expanduser().resolve()
+    return pathlib.Path(default if not cache_dir or is_remote(cache_dir) else cache_dir).expanduser().resolve()
 
 
 def writable(folder: pathlib.Path) -> pathlib.Path:

@@ -15,16 +15,16 @@ import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from common.data import records, splits, staging
+from common.data import buckets, records, splits, staging
 from common.data.index import Index, joined
 from common.data.log import Log
 from common.data.source import SPLITS, Job, cache_folder, stamp, writable
 from common.data.staging import Staged
 from common.errors import InputError, require
-from common.files import write_atomically
+from common.files import copy_file, copy_folder, is_remote, located, write_atomically
 from common.roadmap import RoadMap
 
-__all__ = ["FORMAT_VERSION", "Index", "Store", "cache_folder", "default_config", "prepare", "prepare_shard"]
+__all__ = ["FORMAT_VERSION", "Index", "Preparation", "Store", "cache_folder", "default_config", "prepare"]
 
 FORMAT_VERSION = 2  # raise it when the layout of the files changes; runs stay valid
 _RULES_VERSION = 1  # raise it when the map building, the tags or the index change what a run is trained on
@@ -100,54 +100,73 @@ class Store:
         return self._tables[table][number]
 
 
-def find_jobs(config: ConfigDict) -> tuple[ModuleType, list[Job]]:
-    """The source of the `data` section of a config, and its work. It opens no log, so it is a quick check."""
+def _source(config: ConfigDict) -> ModuleType:
     if config.source not in _SOURCES:
         raise InputError(f"data.source is {config.source!r}; accepted: {', '.join(_SOURCES)}.")
-    require(config.only_split in ("", *SPLITS), "data.only_split", config.only_split, f"one of {', '.join(SPLITS)}")
-    source = importlib.import_module(_SOURCES[config.source])
-    return source, source.jobs(config)
+    return importlib.import_module(_SOURCES[config.source])
+
+
+def has_images(config: ConfigDict) -> bool:
+    return getattr(_source(config), "HAS_IMAGES", False)
+
+
+class Preparation:
+    """The work that the `data` section of a config asks for. Finding it opens no log, so it is a quick check."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        require(config.only_split in ("", *SPLITS), "data.only_split", config.only_split, f"one of {', '.join(SPLITS)}")
+        self._source = _source(config)
+        self._bucket = located(config.cache_dir) if is_remote(config.cache_dir) else None
+        self._config = config = buckets.local_copies(config)
+        self._jobs: list[Job] = self._source.jobs(config)
+        self.directory = cache_folder(config.cache_dir) / f"{config.source}-v{FORMAT_VERSION}-{self._fingerprint()}"
+
+    def _fingerprint(self) -> str:
+        """A digest of all that decides the contents. Moving the input does not change it."""
+        config = self._config
+        parts: list[Any] = [config.source, _RULES_VERSION, self._source.VERSION, *filter(None, [config.only_split])]
+        if any(job.split is None for job in self._jobs):
+            parts += splits.fractions(config)
+        for job in self._jobs:
+            parts += [job.name, job.split, *(each for each in job.arguments if not isinstance(each, pathlib.Path))]
+            parts += [*map(stamp, job.files), *filter(None, [job.context])]
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+    def _wanted_jobs(self) -> list[Job]:
+        jobs, only = getattr(self._source, "narrow", list)(self._jobs), self._config.only_split
+        return [job for job in jobs if not only or job.split in (None, only)]
+
+    def finish(self) -> Store:
+        """Builds what the cache lacks. A cache in a bucket is read from, and gets what it lacks."""
+        directory = self.directory
+        remote = self._bucket and self._bucket / directory.name
+        shelved = remote and (remote / _MANIFEST).exists()
+        if not (directory / _MANIFEST).exists():
+            with filelock.FileLock(writable(directory) / "lock"):  # a second run waits, and finds the work done
+                if remote and shelved and not (directory / _MANIFEST).exists():
+                    copy_folder(remote, directory, last=_MANIFEST)
+                if not (directory / _MANIFEST).exists():
+                    _build(self._config, self._source, self._wanted_jobs(), directory)
+        if remote and not shelved:
+            copy_folder(directory / records.FOLDER, remote / records.FOLDER)
+            copy_file(directory / _MANIFEST, remote / _MANIFEST)
+        root = pathlib.Path(self._config.path).expanduser().resolve()
+        return Store(directory, root if has_images(self._config) else None)
+
+    def do_shard(self, shard: int, shards: int) -> None:
+        """Does every `shards`th job, from number `shard` on. `finish` then has only to join the results."""
+        require(not self._bucket, "data.cache_dir", str(self._bucket), "a folder that the shards share, not a bucket")
+        if not (self.directory / _MANIFEST).exists():
+            own = dict(list(enumerate(self._wanted_jobs()))[shard::shards])
+            staged = staging.Folder(writable(self.directory / _STAGED)).stage(own, f"Preparing {self._config.source}")
+            entries = [entry for each in staged.values() for entry in each.entries]
+            logs, windows = len({each.group for each in entries}), sum(each.windows for each in entries)
+            print(f"Prepared {logs} logs ({windows:,} scenes) of shard {shard}/{shards}. {_losses(own, staged)}")
 
 
 def prepare(config: ConfigDict) -> Store:
-    """The store for the `data` section of a config. What the cache lacks of it is built first."""
-    source, jobs, directory = _locate(config)
-    if not (directory / _MANIFEST).exists():
-        with filelock.FileLock(writable(directory) / "lock"):  # a second run waits, and finds the work done
-            if not (directory / _MANIFEST).exists():
-                _build(config, source, _narrowed(config, source, jobs), directory)
-    root = pathlib.Path(config.path).expanduser().resolve()
-    return Store(directory, root if getattr(source, "HAS_IMAGES", False) else None)
-
-
-def prepare_shard(config: ConfigDict, shard: int, shards: int) -> pathlib.Path:
-    """Does every `shards`th job, from number `shard` on. `prepare` then has only to join the results."""
-    source, jobs, directory = _locate(config)
-    if not (directory / _MANIFEST).exists():
-        own = dict(list(enumerate(_narrowed(config, source, jobs)))[shard::shards])
-        staged = staging.Folder(writable(directory / _STAGED)).stage(own, f"Preparing {config.source}")
-        entries = [entry for each in staged.values() for entry in each.entries]
-        logs, windows = len({each.group for each in entries}), sum(each.windows for each in entries)
-        print(f"Prepared {logs} logs ({windows:,} scenes) of shard {shard}/{shards}. {_losses(own, staged)}")
-    return directory
-
-
-def _locate(config: ConfigDict) -> tuple[ModuleType, list[Job], pathlib.Path]:
-    """The folder is named for a digest of all that decides its contents. Moving the input does not change that."""
-    source, jobs = find_jobs(config)
-    parts: list[Any] = [config.source, _RULES_VERSION, source.VERSION, *filter(None, [config.only_split])]
-    if any(job.split is None for job in jobs):
-        parts += splits.fractions(config)
-    for job in jobs:
-        parts += [job.name, job.split, *(each for each in job.arguments if not isinstance(each, pathlib.Path))]
-        parts += [*map(stamp, job.files), *filter(None, [job.context])]
-    fingerprint = hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
-    return source, jobs, cache_folder(config.cache_dir) / f"{config.source}-v{FORMAT_VERSION}-{fingerprint}"
-
-
-def _narrowed(config: ConfigDict, source: ModuleType, jobs: list[Job]) -> list[Job]:
-    jobs = getattr(source, "narrow", list)(jobs)
-    return [job for job in jobs if not config.only_split or job.split in (None, config.only_split)]
+    """The store for the `data` section of a config."""
+    return Preparation(config).finish()
 
 
 def _build(config: ConfigDict, source: ModuleType, jobs: list[Job], directory: pathlib.Path) -> None:

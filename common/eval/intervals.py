@@ -1,6 +1,7 @@
-"""Means with 95% bootstrap intervals."""
+"""Means with 95% intervals."""
 
 import numpy as np
+import scipy
 
 from common.arrays import Int, Shaped
 
@@ -21,3 +22,9 @@ def interval(values: Shaped[np.ndarray, "scene"], groups: Int[np.ndarray, "scene
     draws = (random.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
     low, high = np.quantile([sums[draw].sum() / counts[draw].sum() for draw in draws], [0.025, 0.975])
     return {"mean": mean, "low": float(low), "high": float(high)}
+
+
+def over_seeds(values: Shaped[np.ndarray, "seed"]) -> Interval:
+    """By Student's t, since a few values are too few to resample."""
+    mean, reach = values.mean(), scipy.special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
+    return {"mean": float(mean), "low": float(mean - reach), "high": float(mean + reach)}

@@ -72,6 +72,10 @@ class Protocol:
         """A course has no log to replay, and a logged scene no scripts to read."""
         return not isinstance(planner, closed_loop.Privileged if self.cases is Courses else course.Insider)
 
+    def seen_by(self, planner: Planner) -> "Protocol":
+        """One that plans once shows real images. They cannot follow a simulated ego, so the others draw theirs."""
+        return self if self.replan_every else dataclasses.replace(self, view=cameras.with_images(self.view, planner))
+
     def enter(self, driver: Driver) -> Entry:
         drive = functools.partial(self.drive, driver.planner)
         return Entry(driver.name, drive, driver.params | self.switches, driver.digest)
@@ -127,7 +131,7 @@ def of_run(settings: ConfigDict, method: Method) -> list[Protocol]:
     )
     baselines = [rule_based(name, "eval.baselines") for name in settings.baselines]
     rest = settings.episodes, settings.replan_hz, baselines, ("eval.protocols", "eval.replan_hz")
-    return [own, *(official(name, *rest) for name in dict.fromkeys(settings.protocols))]
+    return [own, *(official(name, *rest).seen_by(method.planner) for name in dict.fromkeys(settings.protocols))]
 
 
 def _drive_episode(every: int, planner: Planner, params: Params, scene: Scene) -> nuplan.Episode:

@@ -10,23 +10,26 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from common import hosts
 from common.data import store
 from common.errors import InputError, require
 from common.eval import report
 from common.eval.protocols import Driver, Protocol
 from common.eval.study import Study
-from common.files import write_atomically
+from common.files import AnyPath, write_atomically
 
 
 def write_results(
     studies: Sequence[Study],
     drivers: Sequence[Driver],
-    folder: Path,
+    folder: AnyPath,
     config: ConfigDict,
     progress: Mapping[str, dict[str, Any]] | None = None,
+    kept: AnyPath | None = None,
     **data: Any,
 ) -> dict[str, Any]:
-    """`progress` has each stage's record of training, and `data` more entries for the result's data section."""
+    """`progress` has each stage's record of training, and `data` more entries for the result's data section.
+    `kept` is the folder for scores by scene, if it is not in `folder`."""
     stages: dict[str, dict[str, Any]] = {
         name: {"name": name} | {key: value for key, value in record.items() if key != "curves"}
         for name, record in (progress or {}).items()
@@ -35,7 +38,7 @@ def write_results(
         stages.setdefault(driver.name, {"name": driver.name}).update(params_sha256=driver.digest or None, scores={})
     baselines: dict[str, Any] = {}
     for study in studies:
-        summary = study.compare(drivers, folder)
+        summary = study.compare(drivers, folder, kept)
         for name, scores in summary.scores.items():
             (stages[name]["scores"] if name in stages else baselines.setdefault(name, {})).update(scores)
         for name, gains in summary.gains.items():
@@ -49,9 +52,9 @@ def write_results(
         "baselines": baselines,
         "stages": list(stages.values()),
     }
-    write_atomically(folder / "result.json", json.dumps(result, indent=1, allow_nan=False))
     curves = {name: record["curves"] for name, record in (progress or {}).items()}
-    write_atomically(folder / "report.html", report.render(result, curves, studies, drivers))
+    hosts.on_leader(lambda: write_atomically(folder / "result.json", json.dumps(result, indent=1, allow_nan=False)))
+    hosts.on_leader(lambda: write_atomically(folder / "report.html", report.render(result, curves, studies, drivers)))
     return result
 
 
@@ -60,8 +63,8 @@ def evaluate(
     protocols: Sequence[Protocol],
     data: ConfigDict,
     split: str,
-    parent: Path,
-    folder: Path | None = None,
+    parent: AnyPath,
+    folder: AnyPath | None = None,
 ) -> tuple[dict[str, Any], Path]:
     """Writes to `folder`, which must be new or empty, or else to one under `parent` that is named for the settings."""
     if folder:
@@ -73,8 +76,8 @@ def evaluate(
                 f"{driver.name} cannot drive {protocol.name}. Accepted: log on any protocol but route, "
                 "along_route and expert on route alone, and other planners on all."
             )
-    prepared = store.prepare(data)
-    studies = [Study(protocol, prepared, split) for protocol in protocols]
+    prepared = hosts.together(lambda: store.prepare(data))
+    studies = [Study(protocol.seen_by(drivers[-1].planner), prepared, split) for protocol in protocols]
     settings = prepared.fingerprint, split, [s.describe() for s in studies], [(d.name, d.digest) for d in drivers]
     name = "-".join([*(each.name for each in protocols), hashlib.sha256(repr(settings).encode()).hexdigest()[:8]])
     folder = folder or parent / "evaluations" / name

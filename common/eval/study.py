@@ -8,21 +8,21 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
+from common import hosts
 from common.arrays import Float, Int
 from common.data.courses import Courses
 from common.data.loader import Windows
 from common.data.store import Store
 from common.eval.intervals import Interval, interval
 from common.eval.protocols import Driver, Entry, Protocol
-from common.files import write_atomically
-from common.mesh import SPLIT, WHOLE, data_mesh, inference_batch, over_scenes
+from common.files import AnyPath, write_atomically
+from common.mesh import SPLIT, WHOLE, inference_mesh, over_scenes
 from common.method import Outcome, Params, Replay
 from common.scene import DT, View
 
@@ -49,7 +49,8 @@ def _compiled_judge(judge: Callable, mesh: jax.sharding.Mesh) -> Any:
 class Study:
     """The baselines of a protocol and some drivers, on the same scenes.
 
-    `scores` holds each one's results, scene by scene, in the order of `windows.rows`.
+    `scores` holds each one's results, scene by scene, in the order of `windows.rows`. Each host drives its own share
+    of the scenes.
     """
 
     def __init__(self, protocol: Protocol, store: Store, split: str) -> None:
@@ -58,8 +59,8 @@ class Study:
         self.index = jax.tree.map(lambda column: column[self.windows.rows], self.windows.index)
         self.scores: dict[str, Scores] = {}
         self._drives: dict[str, tuple[Any, Params]] = {}
-        self._batch = inference_batch(len(self.windows.rows))
-        self._mesh = data_mesh(self._batch)
+        self._own = hosts.share(self.windows.rows)
+        self._mesh, self._batch = inference_mesh(len(self._own))
         self._judge = _compiled_judge(protocol.judge, self._mesh)
 
     def describe(self) -> dict[str, Any]:
@@ -74,24 +75,28 @@ class Study:
             "official": bool((steps == protocol.steps).all() and every == protocol.official_every),
         }
 
-    def compare(self, drivers: Sequence[Driver], folder: Path) -> Summary:
-        """Scores the baselines and `drivers`, unless `folder` has their scores, and writes a CSV row for each scene."""
+    def compare(self, drivers: Sequence[Driver], folder: AnyPath, kept: AnyPath | None = None) -> Summary:
+        """Scores the baselines and `drivers`, unless their scores are `kept`, and writes a CSV row for each scene."""
+        kept = kept or folder / "scores"
         entries = (*self.protocol.baselines, *map(self.protocol.enter, drivers))
         for entry in entries:
             params = jax.device_put(entry.params, jax.NamedSharding(self._mesh, WHOLE))
             self._drives[entry.name] = over_scenes(entry.drive, self._mesh), params
         # Compiling keeps one core busy, so programs compile side by side. The heavy ones are the last.
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            pending = {
-                entry.name: pool.submit(self._kept_or_measured, entry, folder / "scores") for entry in entries[::-1]
-            }
-            self.scores = {entry.name: pending[entry.name].result() for entry in entries}
-        write_atomically(folder / f"{self.protocol.name}.csv", self._csv())
+            pending = {entry.name: pool.submit(self._kept_or_measured, entry, kept) for entry in entries[::-1]}
+            own = hosts.together(lambda: [pending[entry.name].result() for entry in entries])
+        self.scores = {entry.name: self._joined(part) for entry, part in zip(entries, own, strict=True)}
+        hosts.on_leader(lambda: write_atomically(folder / f"{self.protocol.name}.csv", self._csv()))
         gains = {
             after.name: {name: self.scores[after.name][name] - old for name, old in self.scores[before.name].items()}
             for before, after in itertools.pairwise(drivers)
         }
         return Summary(*({name: self._means(part) for name, part in each.items()} for each in (self.scores, gains)))
+
+    def _joined(self, own: Scores) -> Scores:
+        table = hosts.gather(np.column_stack(list(own.values())))[: len(self.windows.rows)]
+        return dict(zip(own, table.T.astype(float), strict=True))
 
     def _means(self, scores: Scores) -> dict[str, Interval]:
         """Courses also get the success rate of each ability."""
@@ -130,16 +135,17 @@ class Study:
             self.protocol.version,
             self.windows.store.fingerprint,
             self.split,
-            self.windows.rows.tolist(),
+            self._own.tolist(),
         )
         return hashlib.sha256(repr((programs, inputs)).encode()).hexdigest()[:16]
 
-    def _kept_or_measured(self, entry: Entry, folder: Path) -> Scores:
-        rows, protocol = self.windows.rows, self.protocol
+    def _kept_or_measured(self, entry: Entry, folder: AnyPath) -> Scores:
+        rows, protocol = self._own, self.protocol
         file = folder / f"{protocol.name}-{self._fingerprint(entry)}.json"
         if not file.exists():
             batches = []
-            with tqdm(desc=f"{protocol.name}, {entry.name}", total=len(rows), unit="scene", leave=False) as bar:
+            title = f"{protocol.name}, {entry.name}"
+            with tqdm(desc=title, total=len(rows), unit="scene", leave=False, disable=not hosts.leads()) as bar:
                 for outcome in self._drive(entry.name, rows):
                     batches.append(outcome.scores)
                     batches[-2:-1] = jax.device_get(batches[-2:-1])  # stay one batch ahead of the device
@@ -162,10 +168,10 @@ class Study:
         for planner, scores in self.scores.items():
             for place in range(len(self.windows.rows)):
                 labels = protocol.name, protocol.version, planner, *self.label(place).values()
-                table.writerow([*map(_as_text, labels), *(f"{scores[name][place]:.6g}" for name in names)])
+                table.writerow([*map(as_cell, labels), *(f"{scores[name][place]:.6g}" for name in names)])
         return text.getvalue()
 
 
-def _as_text(cell: object) -> object:
+def as_cell(cell: object) -> object:
     """A spreadsheet must not run a log's name as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

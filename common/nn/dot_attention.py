@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from common.arrays import Array, Bool, Float
-from common.nn.layers import batched_product
+from common.nn.layers import batched_product, target_platform
 
 _MASKED = -1e30
 
@@ -52,7 +52,8 @@ def _can_fuse(query: Array) -> bool:
     """cuDNN needs half precision, a head depth that is a multiple of 8 up to 128, and Ampere or later."""
     device, depth = jax.local_devices()[0], query.shape[-1]
     recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
-    return recent and query.dtype in (jnp.bfloat16, jnp.float16) and depth % 8 == 0 and depth <= 128
+    fits = query.dtype in (jnp.bfloat16, jnp.float16) and depth % 8 == 0 and depth <= 128
+    return recent and fits and target_platform() != "tpu"
 
 
 @jax.jit

@@ -45,9 +45,15 @@ def batched_product(a: Float[Array, "*batch m k"], b: Float[Array, "*batch _ _"]
     return a @ (b.mT if transposed else b)
 
 
+def target_platform() -> str:
+    """What the code being traced will run on. In a dry run that is not this machine."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.platform if device else jax.default_backend()
+
+
 def _apart(transposed: Array) -> Array:
     """XLA's fast CPU kernel takes no transposed left operand, so there a transpose is kept from being folded in."""
-    return jax.lax.optimization_barrier(transposed) if jax.default_backend() == "cpu" else transposed
+    return jax.lax.optimization_barrier(transposed) if target_platform() == "cpu" else transposed
 
 
 def _product_backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:

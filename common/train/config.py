@@ -1,6 +1,7 @@
 """Configs: the fields that every run has, loading by path, and overrides from the command line."""
 
 import ast
+import dataclasses
 import difflib
 import json
 import math
@@ -16,7 +17,9 @@ from ml_collections import ConfigDict
 from common import plugins
 from common.data import store
 from common.errors import InputError, require
+from common.mesh import Layout
 from common.method import Method
+from common.sim.cameras import with_images
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 SMOKE_TEST = {  # what every `tiny` preset sets
@@ -42,19 +45,27 @@ def base_config(method: str) -> ConfigDict:
         "episodes": 500,  # at most, for each of those
         "replan_hz": 10.0,  # in "nr_cls" and "r_cls"; 10 is official
         "baselines": ("log",),  # planners to score beside the stages, from `protocols.PLANNERS`
+        "loss": False,  # also measures each stage's loss on held-out scenes
     }
+    config.mesh = dataclasses.asdict(Layout())
+    config.patience = 5  # steps in a row whose gradient is not finite, after which a run stops
+    config.profile = False  # traces three steps of each stage, for TensorBoard's profiler
     config.checkpoints = 5  # in each stage, evenly spaced; the last two are kept
     config.quick_compile = False  # in the `train` command: compiling takes a quarter less, and steps thrice as long
     return config
 
 
 def build_method(config: ConfigDict) -> Method:
+    """The config's method. If its planner has cameras, its views load real images where the data has them."""
     require(config.precision in ("float32", "bfloat16"), "precision", config.precision, "float32 or bfloat16")
     require(config.eval.split in ("validation", "test"), "eval.split", config.eval.split, "validation or test")
-    for field in ("eval.scenes", "eval.episodes", "checkpoints"):
+    for field in ("eval.scenes", "eval.episodes", "checkpoints", "patience", "mesh.slices"):
         require(config[field] > 0, field, config[field], "above 0")
     require(0 <= config.seed < 2**31, "seed", config.seed, "from 0 to 2147483647")
-    return plugins.resolve(config.method, "method")(config)
+    require(config.mesh.fsdp >= 0, "mesh.fsdp", config.mesh.fsdp, "0 or more")
+    method = plugins.resolve(config.method, "method")(config)
+    stages = tuple(dataclasses.replace(each, view=with_images(each.view, method.planner)) for each in method.stages)
+    return dataclasses.replace(method, stages=stages, view=with_images(method.view, method.planner))
 
 
 def require_at_least(config: ConfigDict, sections: Sequence[str], least: Mapping[str, int]) -> None:
@@ -64,8 +75,8 @@ def require_at_least(config: ConfigDict, sections: Sequence[str], least: Mapping
         require(config[field] >= bound, field, config[field], f"{bound} or more")
 
 
-def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> ConfigDict:
-    """From `PATH[:PRESET]`. A path that does not exist is looked for under `packaged`."""
+def run_file(argument: str, packaged: Path, kind: type) -> Any:
+    """What `get_config` returns, from `PATH[:PRESET]`. A path that does not exist is looked for under `packaged`."""
     name, _, preset = argument.partition(".py:")
     path = Path(f"{name}.py" if name != argument else name)
     if not path.is_file():
@@ -78,7 +89,12 @@ def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> 
         raise
     except Exception as error:
         raise InputError(f"{path} must define get_config(preset), but running it gave {error!r}.") from error
-    require(isinstance(config, ConfigDict), f"What {path} returns", type(config).__name__, "a ConfigDict")
+    require(isinstance(config, kind), f"What {path} returns", type(config).__name__, f"a {kind.__name__}")
+    return config
+
+
+def load_config(argument: str, overrides: Mapping[str, str], packaged: Path) -> ConfigDict:
+    config = run_file(argument, packaged, ConfigDict)
     fields = flatten(config)
     for field, text in overrides.items():
         if field not in fields:

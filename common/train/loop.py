@@ -2,115 +2,107 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import time
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
-import grain
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from tensorboardX import SummaryWriter
-from tqdm import tqdm
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
 
 from common.data.loader import Windows
 from common.errors import InputError
-from common.mesh import data_mesh
-from common.method import Params, Stage, Terms
-from common.train.focus import focused_shares
-from common.train.step import TrainState, initial_state, make_step
+from common.mesh import Layout, from_hosts, own_places, usable_devices
+from common.method import Params, Stage
+from common.train import preemption, screening
+from common.train.checkpoints import Progress
+from common.train.monitor import Monitor
+from common.train.step import initial_state, make_step
 from common.train.workdir import Workdir
-
-_POINTS = 100  # on a stage's learning curves
-_LONGEST_INTERVAL = 500  # steps between two of them
 
 
 def stage_length(stage: Stage, scenes: int) -> int:
     return min(stage.steps, math.ceil(stage.epochs * scenes / stage.batch_size))
 
 
-def train_stage(
-    stage: Stage, params: Params, windows: Windows, workdir: Workdir, seed: int, checkpoints: int
-) -> Params:
+def check_batches(stages: Sequence[Stage], devices: Sequence[int]) -> None:
+    """A scene stays on one device with its whole group, so each device needs one or more in every microbatch."""
+    found, flags = [], []
+    for stage, count in zip(stages, devices, strict=True):
+        if stage.batch_size % (least := count * stage.microbatches):
+            parts = f" times {stage.microbatches} microbatches" * (stage.microbatches > 1)
+            found.append(
+                f"{stage.name}.batch_size is {stage.batch_size}, but must be a multiple of {count} devices{parts}."
+            )
+            flags.append(f"--config.{stage.name}.batch_size={math.ceil(stage.batch_size / least) * least}")
+    if found:
+        raise InputError(f"{' '.join(found)} Add {' '.join(flags)}. A larger batch may need another learning_rate.")
+
+
+def meshes(stages: Sequence[Stage], layout: Layout) -> list[Mesh]:
+    group = layout.slices * max(layout.fsdp, 1)
+    devices = [usable_devices(stage.batch_size // stage.microbatches, group) for stage in stages]
+    check_batches(stages, list(map(len, devices)))
+    return list(map(layout.mesh, devices))
+
+
+def train_stage(stage: Stage, params: Params, windows: Windows, workdir: Workdir, config: ConfigDict) -> None:
     """Trains to the end of the stage, from its last checkpoint if it has one."""
     began, steps = time.perf_counter(), stage_length(stage, len(windows))
-    mesh, optimiser = (
-        data_mesh(stage.batch_size, f"{stage.name}.batch_size"),
-        stage.optimiser(max(steps, 1) * stage.updates),
-    )
-    stage_seed = zlib.crc32(f"{seed} {stage.name}".encode())
-    shares = focused_shares(stage.focus, params, windows) if stage.focus and steps else None
-    batches = windows.batches(stage.batch_size, stage_seed, shares)
+    stage, (mesh,) = dataclasses.replace(stage, steps=steps), meshes([stage], Layout(**config.mesh))
+    optimiser, checkpoints = stage.optimiser(max(steps, 1) * stage.updates), workdir.checkpoints(stage.name)
     state = initial_state(stage, optimiser, params, mesh)
-    progress: dict[str, Any] = {"steps": steps, "seconds": 0.0, "resumed_at": [], "curves": []}
-    with contextlib.closing(batches), workdir.checkpoints(stage.name) as manager:
-        if manager.latest_step() is not None:
-            state, progress = _restore(manager, state, batches)
-            progress["resumed_at"].append(int(state.step))
-        first, began = int(state.step), began - progress["seconds"]
+    if restored := checkpoints.restore(state):
+        state, progress = restored
+        progress["resumed_at"].append(int(state.step))
+    else:
+        progress = _fresh_progress(stage, params, windows)
+    first, began = int(state.step), began - progress["seconds"]
+    if first == steps:
+        if not restored:
+            checkpoints.save(0, state, progress)
+        checkpoints.settle()
+        return
 
-        def save(step: int) -> None:
-            progress["seconds"] = time.perf_counter() - began
-            manager.save(step, args=_items(state, batches, progress), force=True)
+    seed, events = zlib.crc32(f"{config.seed} {stage.name}".encode()), workdir.events(stage.name)
+    shares = screening.focused_shares(stage.focus, progress["difficulty"], windows) if stage.focus else None
+    own, key = (
+        windows.batches(stage.batch_size, seed, shares, first, own_places(mesh, stage.batch_size)),
+        jax.random.key(seed),
+    )
+    with contextlib.closing(own), contextlib.ExitStack() as stack:
+        batches = (from_hosts(part, mesh) for part in own)
+        traced = make_step(stage, optimiser, mesh, state).trace(state, batch := next(batches), key)
+        update, batches = traced.lower().compile(), itertools.chain([batch], batches)
+        stopping = stack.enter_context(preemption.notice(mesh, f"{stage.name} is saved. The same command resumes it."))
+        stack.callback(checkpoints.settle)
+        monitor = stack.enter_context(contextlib.closing(Monitor(stage, first, progress, traced, events, config)))
+        save_every = math.ceil(steps / config.checkpoints)
+        for step in range(first + 1, steps + 1):
+            state, terms = update(state, monitor.fetch(batches), key)
+            last = stopping() or step == steps
+            due = last or step % save_every == 0
+            monitor.follow(step, terms, log=due)
+            checkpoints.check()
+            if last or (due and not monitor.streak):
+                checkpoints.save(step, state, progress | {"seconds": time.perf_counter() - began})
+            if last:
+                break
+    _report(stage, progress)
 
-        update = make_step(dataclasses.replace(stage, steps=steps), optimiser, mesh)
-        key, pending = jax.random.key(stage_seed), []
-        log_every, save_every = min(math.ceil(steps / _POINTS), _LONGEST_INTERVAL), math.ceil(steps / checkpoints)
-        events = SummaryWriter(str(workdir.path / "events" / stage.name), purge_step=first + 1)
-        with events, tqdm(desc=stage.name, initial=first, total=steps, unit="step", mininterval=1.0) as bar:
-            for step in range(first + 1, steps + 1):
-                batch = next(batches)
-                state, terms = update(state, batch, key)
-                pending.append(terms)
-                bar.update()
-                due = step % save_every == 0 or step == steps
-                if due or step % log_every == 0:
-                    means, pending = _means(pending, stage, step), []
-                    progress["curves"].append({"step": step, **means})
-                    bar.set_postfix(means, refresh=False)
-                    for name, value in means.items():
-                        events.add_scalar(name, value, step)
-                if due:
-                    save(step)
-        if steps == 0:
-            save(0)
+
+def _fresh_progress(stage: Stage, params: Params, windows: Windows) -> Progress:
+    """The difficulties are kept, since rounding on other devices could change them, and with them the batches."""
+    difficulty = screening.difficulty(stage.focus, params, windows) if stage.focus and stage.steps else []
+    counts = {"steps": stage.steps, "seconds": 0.0, "skipped_updates": 0}
+    return counts | {"resumed_at": [], "curves": [], "difficulty": difficulty}
+
+
+def _report(stage: Stage, progress: Progress) -> None:
+    if skipped := progress["skipped_updates"]:
+        print(f"{stage.name}: skipped {skipped} of its updates, whose gradients were not finite.")
     if (share := np.mean([point.get("complete", 1.0) for point in progress["curves"]] or [1.0])) < 0.999:
         print(f"{stage.name}: {1 - share:.1%} of the scenes did not fit the shapes of the crop or the network.")
-    return state.params
-
-
-def _means(pending: Sequence[Terms], stage: Stage, step: int) -> dict[str, float]:
-    """Each term's mean over these steps. A run that has diverged ends here, before it can be saved."""
-    totals = jax.tree.map(lambda *values: np.sum(values, dtype=float), *jax.device_get(list(pending)))
-    means = {name: float(total / max(count, 1)) for name, (total, count) in totals.items()}
-    if broken := [name for name, value in means.items() if not math.isfinite(value)]:
-        raise InputError(
-            f"{stage.name} diverged by step {step}: {', '.join(broken)} must be finite. "
-            f"Its last checkpoint is intact; try a lower {stage.name}.learning_rate."
-        )
-    return means
-
-
-def _items(state: TrainState, batches: grain.DatasetIterator, progress: dict[str, Any]) -> ocp.args.Composite:
-    return ocp.args.Composite(
-        params=ocp.args.StandardSave(state.params),
-        optimiser=ocp.args.StandardSave({"step": state.step, "state": state.optimiser}),
-        data=ocp.args.JsonSave(batches.get_state()),
-        progress=ocp.args.JsonSave(jax.tree.map(lambda value: value, progress)),  # a copy: saving is asynchronous
-    )
-
-
-def _restore(
-    manager: ocp.CheckpointManager, like: TrainState, batches: grain.DatasetIterator
-) -> tuple[TrainState, dict[str, Any]]:
-    wanted = ocp.args.Composite(
-        params=ocp.args.StandardRestore(like.params),
-        optimiser=ocp.args.StandardRestore({"step": like.step, "state": like.optimiser}),
-        data=ocp.args.JsonRestore(),
-        progress=ocp.args.JsonRestore(),
-    )
-    saved = manager.restore(manager.latest_step(), args=wanted)
-    batches.set_state(saved.data)
-    return TrainState(saved.optimiser["step"], saved.params, saved.optimiser["state"]), saved.progress

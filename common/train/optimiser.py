@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
@@ -15,6 +16,7 @@ from common.errors import require
 from common.method import Stage, Work
 
 _LARGE = 2**20  # entries
+_BLOCK = 1024  # the joined vector has a multiple of this many, so that it can be cut evenly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +31,10 @@ class Schedule:
     final: float = 0.0  # the last learning rate, as a share of the peak
     weight_decay: float = 1e-4  # on the weights of linear layers
     clip: float = 0.0  # the gradient's largest norm; 0 does not clip
+    microbatches: int = 1  # parts of a batch that run in turn, to save memory; the gradient is the same
 
     def check(self, section: str) -> None:
-        for name in ("epochs", "batch_size", "learning_rate"):
+        for name in ("epochs", "batch_size", "learning_rate", "microbatches"):
             require(getattr(self, name) > 0, f"{section}.{name}", getattr(self, name), "above 0")
         for name in ("steps", "weight_decay", "clip"):
             require(getattr(self, name) >= 0, f"{section}.{name}", getattr(self, name), "0 or more")
@@ -41,7 +44,7 @@ class Schedule:
     def stage(self, name: str, work: Work, rates: Mapping[str, float] | None = None, **fields: Any) -> Stage:
         """The stage that does `work` on this schedule. Its config section must have the same name."""
         self.check(name)
-        fields |= {"steps": self.steps, "epochs": self.epochs, "batch_size": self.batch_size}
+        fields |= {field: getattr(self, field) for field in ("steps", "epochs", "batch_size", "microbatches")}
         optimiser = functools.partial(self.optimiser, rates=rates)
         return Stage(name, optimiser=optimiser, prepare=work.prepare, loss=work.loss, **fields)
 
@@ -67,13 +70,17 @@ def _joining(inner: optax.GradientTransformation) -> optax.GradientTransformatio
     return optax.GradientTransformation(lambda params: inner.init(join_small(params)[0]), update)
 
 
+def is_large(leaf: Any) -> bool:
+    return leaf.size > _LARGE
+
+
 def join_small[Tree](tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]]:
     """The small arrays as one vector, then the large ones; and the way back. Work on that vector compiles to a few
     kernels rather than to several for each array, whereas copying a large array into it would cost more than it saves.
     """
     leaves, structure = jax.tree.flatten(tree)
-    large = [leaf.size > _LARGE for leaf in leaves]
-    vector, unravel = ravel_pytree([leaf for leaf, own in zip(leaves, large, strict=True) if not own])
+    large, small = list(map(is_large, leaves)), list(itertools.filterfalse(is_large, leaves))
+    vector, unravel = ravel_pytree([*small, jnp.zeros(_BLOCK - sum(leaf.size for leaf in small) % _BLOCK)])
 
     def restore(parts: list[Array]) -> Tree:
         sources = iter(unravel(parts[0])), iter(parts[1:])

@@ -1,27 +1,32 @@
 """A whole run: data, assets, each stage, evaluation and the report. Finished work is kept."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
-from pathlib import Path
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
+from common import hosts
 from common.data import store
 from common.data.loader import Windows
 from common.errors import InputError, require
 from common.eval import protocols
-from common.eval.protocols import Driver, Protocol
+from common.eval.protocols import Driver
 from common.eval.results import write_results
 from common.eval.study import Study
-from common.mesh import data_mesh
-from common.method import Method, Params, Planner, Stage
-from common.sim.cameras import with_images
+from common.files import AnyPath
+from common.mesh import Layout
+from common.method import Method, Params, Stage
+from common.scene import Scene
 from common.sim.pdm_refine import Refined
+from common.train import loop, screening
 from common.train.config import build_method
-from common.train.loop import train_stage
-from common.train.workdir import Workdir, params_sha256
+from common.train.workdir import Workdir, digest, params_sha256
+
+_RECORDED = ("steps", "seconds", "resumed_at", "skipped_updates", "throughput", "curves")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,26 +50,15 @@ class Run:
         return [Driver(name + "*" * refine, planner, params, params_sha256(params)) for name, params in chosen.items()]
 
 
-def _method(config: ConfigDict) -> Method:
-    """The config's method, whose views load real images if its planner has cameras."""
-    method = build_method(config)
-    stages = tuple(dataclasses.replace(each, view=with_images(each.view, method.planner)) for each in method.stages)
-    return dataclasses.replace(method, stages=stages, view=with_images(method.view, method.planner))
-
-
-def seen_by(planner: Planner, protocol: Protocol) -> Protocol:
-    """A protocol that plans once shows real images. They cannot follow a simulated ego, so the others draw theirs."""
-    return (
-        protocol if protocol.replan_every else dataclasses.replace(protocol, view=with_images(protocol.view, planner))
-    )
-
-
-def load_run(folder: Path | str) -> Run:
+def load_run(folder: AnyPath | str) -> Run:
     """The stages of a run that have finished."""
     workdir = Workdir(folder)
     config = workdir.config()
-    method = _method(config)
-    done = {stage.name: ended for stage in method.stages if (ended := workdir.finished(stage.name))}
+    method = build_method(config)
+    try:
+        done = {stage.name: ended for stage in method.stages if (ended := workdir.checkpoints(stage.name).finished())}
+    except InputError as error:
+        raise InputError(f"{error} Run `train` to go on from the checkpoint before it.") from error
     if not done:
         raise InputError(
             f"--workdir {workdir.path} has no finished stage, but must have one. Run `train` to resume it."
@@ -72,36 +66,73 @@ def load_run(folder: Path | str) -> Run:
     return Run(config, method, *({name: ended[i] for name, ended in done.items()} for i in range(2)))
 
 
-def train(config: ConfigDict, folder: Path | str) -> dict[str, Any]:
-    """Runs whatever is missing, and returns what `result.json` holds."""
-    method, workdir = _method(config), Workdir(folder)
-    for stage in method.stages:
-        data_mesh(stage.batch_size, f"{stage.name}.batch_size")
+def train(config: ConfigDict, folder: AnyPath | str, shared: AnyPath | None = None) -> dict[str, Any]:
+    """Runs whatever is missing, and returns what `result.json` holds.
+
+    Runs that are given the same `shared` folder train each stage that they have in common once, and score it once.
+    """
+    method, workdir = build_method(config), Workdir(folder)
+    loop.meshes(method.stages, Layout(**config.mesh))
     chosen = protocols.of_run(config.eval, method)
     workdir.check(config)
-    store.find_jobs(config.data)
+    preparation = store.Preparation(config.data)
     params = method.init(jax.random.key(config.seed))
-    data = store.prepare(config.data)
-    studies = [Study(seen_by(method.planner, protocol), data, config.eval.split) for protocol in chosen]
+    data = hosts.together(preparation.finish)
+    studies = [Study(protocol, data, config.eval.split) for protocol in chosen]
     windows = {view: Windows(data, "train", view) for view in {stage.view for stage in method.stages}}
-    workdir.claim(config, data.fingerprint)
+    with workdir.locked():
+        workdir.claim(config, data.fingerprint)
+        for place, stage in enumerate(method.stages):
+            later = [name for each in method.stages[place + 1 :] for name in (each.name, *each.sections)]
+            home = shared and Workdir(shared / f"{stage.name}-{digest(config, without=later)}-{data.fingerprint[:8]}")
+            finish = functools.partial(_finish, stage, method, params, windows[stage.view], config)
+            if home and _ended(workdir, stage) is None:
+                with home.locked(wait=True):
+                    finish(home)
+                hosts.on_leader(functools.partial(workdir.checkpoints(stage.name).adopt, home.checkpoints(stage.name)))
+            params = finish(workdir)
+        run = load_run(workdir.path)
+        records = {stage.name: _record(run, stage, data) for stage in method.stages}
+        scenes, kept = max(map(len, windows.values())), (shared or workdir.path) / "scores"
+        return write_results(studies, run.drivers(), workdir.path, config, records, kept, train_scenes=scenes)
 
-    for stage in method.stages:
-        if ended := workdir.finished(stage.name):
-            params = ended[0]
-        else:
-            params = _begin(stage, method, params, windows[stage.view], config.seed)
-            params = train_stage(stage, params, windows[stage.view], workdir, config.seed, config.checkpoints)
-    run = load_run(workdir.path)
-    train_scenes = max(map(len, windows.values()))
-    records = {name: run.progress[name] | {"params_sha256": params_sha256(each)} for name, each in run.params.items()}
-    return write_results(studies, run.drivers(), workdir.path, config, records, train_scenes=train_scenes)
+
+def _ended(workdir: Workdir, stage: Stage) -> Params | None:
+    """A stage whose last checkpoint is damaged has not."""
+    with contextlib.suppress(InputError):
+        if ended := hosts.together(workdir.checkpoints(stage.name).finished):
+            return ended[0]
+    return None
 
 
-def _begin(stage: Stage, method: Method, params: Params, windows: Windows, seed: int) -> Params:
+def _finish(
+    stage: Stage, method: Method, params: Params, windows: Windows, config: ConfigDict, workdir: Workdir
+) -> Params:
+    if (final := _ended(workdir, stage)) is None:
+        loop.train_stage(
+            stage, with_parts(stage, method, params, windows.scenes(config.seed)), windows, workdir, config
+        )
+        ended = hosts.together(workdir.checkpoints(stage.name).finished)
+        assert ended
+        return ended[0]
+    return final
+
+
+def _record(run: Run, stage: Stage, data: store.Store) -> dict[str, Any]:
+    params, settings = run.params[stage.name], run.config.eval
+    record = {name: value for name, value in run.progress[stage.name].items() if name in _RECORDED}
+    record["parameters"] = sum(leaf.size for name in stage.trainable for leaf in jax.tree.leaves(params[name]))
+    if settings.loss and record["steps"]:
+        record["held_out"] = screening.held_out_terms(
+            stage, params, Windows(data, settings.split, stage.view, settings.scenes)
+        )
+    return record | {"params_sha256": params_sha256(params)}
+
+
+def with_parts(stage: Stage, method: Method, params: Params, scenes: Iterable[Scene]) -> Params:
     """Adds the stage's assets and frozen references, unless loaded weights brought their own."""
     if stage.steps:  # training outdates the references of other stages
         outdated = {name for other in method.stages for name in other.references} - set(stage.references)
         params = {name: part for name, part in params.items() if name not in outdated}
-    fitted = {name: fit(iter(windows.scenes(seed))) for name, fit in stage.assets.items() if name not in params}
+    fitted = {name: fit(iter(scenes)) for name, fit in stage.assets.items() if name not in params}
     return {name: params[source] for name, source in stage.references.items()} | fitted | params

@@ -1,39 +1,45 @@
-"""A run's folder: which config it belongs to, and its checkpoints."""
+"""A run's folder: which config it belongs to, and where its checkpoints and events are."""
 
+import contextlib
 import copy
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
 from ml_collections import ConfigDict
 
-from common.data import store
+from common import hosts, locks
 from common.errors import InputError
-from common.files import write_atomically
+from common.files import PARTIAL, AnyPath, located, write_atomically
 from common.method import Params
+from common.train.checkpoints import Checkpoints
 from common.train.config import flatten, from_dict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "run.json"
 _PLACES = ("data.path", "data.maps", "data.split_file", "data.filters.")
-# These do not change the training, or do so only through the data's fingerprint.
-_FREE = ("eval.", "serving.", "checkpoints", "quick_compile", "data.cache_dir", "data.only_split", *_PLACES)
+# These do not change what is learnt, or do so only through the data's fingerprint.
+_FREE = ("eval.", "serving.", "mesh.", "checkpoints", "patience", "profile", "quick_compile", *_PLACES)
+_FREE_ENDINGS = (".microbatches", ".remat", "data.cache_dir", "data.only_split")
 
 
 def _identity(config: ConfigDict) -> dict[str, Any]:
-    return {field: value for field, value in flatten(config).items() if not field.startswith(_FREE)}
+    fields = flatten(config).items()
+    return {
+        field: value for field, value in fields if not field.startswith(_FREE) and not field.endswith(_FREE_ENDINGS)
+    }
 
 
-def digest(config: ConfigDict) -> str:
-    """A short name for a config, for a default folder."""
-    others = [value for field, value in flatten(config).items() if field.startswith(_PLACES[1:]) and value]
-    named = json.dumps([_identity(config), config.data.path, *others], sort_keys=True)
-    return hashlib.sha256(named.encode()).hexdigest()[:8]
+def digest(config: ConfigDict, *, also: Sequence[str] = (), without: Sequence[str] = ()) -> str:
+    """A short name for what a config trains, and where its data is. `also` and `without` add and remove sections."""
+    named = (*_PLACES, *(f"{section}." for section in also))
+    fields = _identity(config) | {field: value for field, value in flatten(config).items() if field.startswith(named)}
+    kept = {field: value for field, value in fields.items() if field.partition(".")[0] not in without}
+    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def params_sha256(params: Params) -> str:
@@ -44,8 +50,8 @@ def params_sha256(params: Params) -> str:
 
 
 class Workdir:
-    def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).expanduser().resolve()
+    def __init__(self, path: AnyPath | str) -> None:
+        self.path = located(path)
 
     def _manifest(self) -> dict[str, Any]:
         try:
@@ -58,13 +64,13 @@ class Workdir:
         return manifest
 
     def config(self) -> ConfigDict:
-        """Fields of `data` that it lacks get their defaults."""
-        saved = self._manifest()["config"]
-        return from_dict(saved | {"data": store.default_config().to_dict() | saved["data"]})
+        return from_dict(self._manifest()["config"])
 
     def check(self, config: ConfigDict, fingerprint: str | None = None) -> None:
         """Refuses a folder that holds anything but a run of this config, on this data."""
-        if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
+        if not self.path.exists():
+            return
+        if self.path.is_dir() and all(f.name == locks.NAME or f.suffix == PARTIAL for f in self.path.iterdir()):
             return
         if not (self.path / _MANIFEST).exists():
             raise InputError(f"--workdir {self.path} holds other files, but must be new, empty or an earlier run.")
@@ -81,7 +87,26 @@ class Workdir:
         if fingerprint not in (None, self._manifest()["data"]):
             raise InputError(f"--workdir {self.path} was trained on other files than data.path now holds. {remedy}")
 
+    @contextlib.contextmanager
+    def locked(self, *, wait: bool = False) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            hosts.on_leader(lambda: stack.enter_context(locks.holding(self.path, wait=wait)))
+            yield
+
     def claim(self, config: ConfigDict, fingerprint: str) -> None:
+        """Marks the folder as this run's. Every host must then find it, and have the same config and data."""
+
+        def confirm() -> None:
+            if not (self.path / _MANIFEST).exists():
+                raise InputError(
+                    f"Host {jax.process_index()} cannot see {self.path}, but all must share the --workdir."
+                )
+            self.check(config, fingerprint)
+
+        hosts.on_leader(lambda: self._write_manifest(config, fingerprint))
+        hosts.together(confirm)
+
+    def _write_manifest(self, config: ConfigDict, fingerprint: str) -> None:
         self.check(config, fingerprint)
         saved = copy.deepcopy(config)
         for field, value in flatten(config).items():  # so that the run can be evaluated from any folder
@@ -90,20 +115,8 @@ class Workdir:
         manifest = {"format": FORMAT_VERSION, "data": fingerprint, "config": json.loads(saved.to_json())}
         write_atomically(self.path / _MANIFEST, json.dumps(manifest, indent=1))
 
-    def checkpoints(self, stage: str) -> ocp.CheckpointManager:
-        """Each has the items "params", "optimiser", "data" (the loader's position) and "progress"."""
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        return ocp.CheckpointManager(self.path / "checkpoints" / stage, options=options)
+    def checkpoints(self, stage: str) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints" / stage)
 
-    def finished(self, stage: str) -> tuple[Params, dict[str, Any]] | None:
-        """The final parameters and progress record of a stage, if it has ended. They load on any devices."""
-        folder = epath.Path(self.path) / "checkpoints" / stage
-        step = max(ocp.utils.checkpoint_steps(folder), default=None) if folder.exists() else None
-        if step is None:
-            return None
-        progress = ocp.JsonCheckpointHandler().restore(folder / str(step) / "progress")
-        if step < progress["steps"]:
-            return None
-        handler, saved = ocp.PyTreeCheckpointHandler(), folder / str(step) / "params"
-        on_host = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), handler.metadata(saved).tree)
-        return handler.restore(saved, args=ocp.args.PyTreeRestore(restore_args=on_host)), progress
+    def events(self, stage: str) -> AnyPath:
+        return self.path / "events" / stage

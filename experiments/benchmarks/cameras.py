@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 import maple_jax
 import reflect_jax
 from common.train.config import build_method
-from common.train.flops import model_flops
 from experiments.benchmarks import town, workload
 from experiments.benchmarks.workload import Workload
 
@@ -21,10 +20,7 @@ def _training(default_config: Callable[[str], ConfigDict], place: int, batch: in
     stage = method.stages[place]
     scenes = [town.synthetic_scene(seed, stage.view) for seed in range(workload.SCENES)]
     params = method.init(jax.random.key(0)) | {name: fit(iter(scenes)) for name, fit in stage.assets.items()}
-    # Recomputation is not the model's own arithmetic, and in half precision a fused kernel hides attention's.
-    config.update_from_flattened_dict({"vit.remat": "none", "decoder.remat": "none", "precision": "float32"})
-    flops = model_flops(build_method(config).stages[place], params, scenes[0])
-    return workload.training(stage, params, scenes, batch)._replace(flops=batch * flops)
+    return workload.training(stage, params, scenes, batch)
 
 
 def reflect_train(batch: int, precision: str) -> Workload:

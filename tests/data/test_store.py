@@ -143,7 +143,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(prepared, tmp_path, in_thre
 def test_shards_share_the_work_and_give_the_same_store(prepared, tmp_path, in_threads, reads, capsys):
     config = write_two(tmp_path)
     for shard in 1, 2, 0:
-        store.prepare_shard(config, shard, 3)
+        store.Preparation(config).do_shard(shard, 3)
     assert reads == ["s", "a"] and "Prepared 0 logs (0 scenes) of shard 2/3" in capsys.readouterr().out
     chex.assert_trees_all_equal(contents(store.prepare(config)), contents(prepared[1]))
     assert len(reads) == 2

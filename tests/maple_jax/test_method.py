@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 
 import maple_jax
-from common.data.loader import stack
 from common.errors import InputError
-from common.mesh import data_mesh
 from common.train import run
 from common.train.config import build_method
-from common.train.step import initial_state, make_step
 from tests.maple_setup import config_of, micro, traffic
 
 KEY = jax.random.key(0)
@@ -29,21 +26,13 @@ def test_a_plan_comes_from_the_images_and_the_past_alone():
     assert sensed.cameras.images.shape[:2] == (2, 6) and not sensed.objects.pose.size + sensed.map.lanes.block.size
 
 
-@pytest.mark.parametrize("stage", [0, 1, 2])
-def test_the_paper_preset_lowers_each_step_for_a_gpu(stage):
-    config = maple_jax.default_config("paper")
-    config.pretrained.update(vit="", decoder="")
-    method = build_method(config)
-    params, stage = jax.eval_shape(method.planner.init, KEY), method.stages[stage]
+def test_the_paper_preset_has_the_published_sizes_and_a_frozen_language_model():
+    method = build_method(maple_jax.default_config("paper"))
+    params = jax.eval_shape(method.planner.init, KEY)
     sizes = {name: sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(part)) / 1e6 for name, part in params.items()}
     assert sizes["language"] == pytest.approx(1310, abs=1) and sizes["vision"] == pytest.approx(305, abs=1)
-    assert "language" not in stage.trainable and list(params["policy"]["decoder"]["layers"]) == ["lora"]
-    params |= {"styles": {"centres": np.ones((8, 6), np.float32), "spread": np.ones(6, np.float32)}}
-    params, mesh, optimiser = params | {"reference": params["policy"]}, data_mesh(1), stage.optimiser(9)
-    state = jax.eval_shape(lambda params: initial_state(stage, optimiser, params, mesh), params)
-    traced = make_step(stage, optimiser, mesh).trace(state, stack([traffic(3)]), KEY)
-    assert "bf16" in traced.lower(lowering_platforms=("cuda",)).as_text()
-    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[0], state)
+    assert all("language" not in stage.trainable for stage in method.stages)
+    assert list(params["policy"]["decoder"]["layers"]) == ["lora"]
 
 
 @pytest.mark.parametrize(

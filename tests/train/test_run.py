@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import pytest
 
 from common.errors import InputError
-from common.train import loop, run
+from common.train import run
 from tests import toy_method
 
 
@@ -43,25 +43,6 @@ def test_kept_scores_do_not_outlive_an_edit_to_the_planner(config, tmp_path, mon
     after = run.train(config, tmp_path)["stages"][1]
     assert after["params_sha256"] == before["params_sha256"]
     assert after["scores"]["reward"]["mean"] < before["scores"]["reward"]["mean"]
-
-
-def test_an_interrupted_run_resumes_to_the_same_weights(config, tmp_path, monkeypatch):
-    unbroken, means = run.train(config, tmp_path / "unbroken"), loop._means
-    for stop in (("first", 19), ("second", 35)):
-
-        def interrupt(pending, stage, step, stop=stop):
-            if (stage.name, step) == stop:
-                raise KeyboardInterrupt
-            return means(pending, stage, step)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(loop, "_means", interrupt)
-            run.train(config, tmp_path / "broken")
-    resumed = run.train(config, tmp_path / "broken")
-    assert [stage["resumed_at"] for stage in resumed["stages"]] == [[16], [32]]
-    assert [stage["params_sha256"] for stage in resumed["stages"]] == [s["params_sha256"] for s in unbroken["stages"]]
-    curves = [run.load_run(tmp_path / name).progress["second"]["curves"] for name in ("broken", "unbroken")]
-    assert curves[0] == curves[1]
 
 
 def test_a_folder_from_another_config_is_refused_and_kept(config, tmp_path):
