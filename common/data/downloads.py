@@ -101,7 +101,10 @@ class ListFile:
         return None if value is None else float(value)
 
     def flag(self, key: str) -> bool:
-        return str(self.get(key)).lower() in ("true", "yes", "on")
+        value = str(self.get(key) or "false").lower()
+        if value not in ("true", "yes", "on", "false", "no", "off"):
+            raise self.refuse(f"has {key}: {value[:40]}", "true or false")
+        return value in ("true", "yes", "on")
 
     def allow(self, keys: Sequence[str]) -> None:
         """Refuses a file that sets anything else, which would be ignored."""

@@ -57,7 +57,9 @@ def _records(path: Path) -> list[Route]:
         except ValueError as error:
             raise InputError(f"--results: {file} is not whole JSON ({error}); accepted: {_ACCEPTED}.") from error
         for record in content["_checkpoint"]["records"] if "_checkpoint" in content else ():
-            name = record["route_id"]
+            name, status = record["route_id"], record["status"]
+            known = status in ("Started", "Completed", "Perfect") or status.startswith("Failed")
+            require(known, f"In {file}, the status of {name}", status, "Started, Completed, Perfect or Failed")
             if found.setdefault(name, record)["scores"] != record["scores"]:
                 raise InputError(f"--results: {path} has two results for {name}; accepted: those of one evaluation.")
     if not found:

@@ -150,6 +150,7 @@ def test_a_split_file_overrides_the_folders(copy):
         ("scenario_types: [flying]", "selects no scenario"),
         ("num_scenarios_per_type: many", "has num_scenarios_per_type: many"),
         ("log_names: [c]", "names 1 logs, and none is below data.path"),
+        ("expand_scenarios: ture", "has expand_scenarios: ture"),
         ("a: [", "cannot be read"),
         pytest.param(b" " * (33 << 20), "too large", id="large"),
     ],

@@ -66,6 +66,9 @@ def test_results_that_cannot_be_summed_are_refused(tmp_path):
     write(tmp_path / "b.json", route(1, "AccidentTwoWays", 50))
     with pytest.raises(InputError, match="two results for RouteScenario_1_rep0"):
         leaderboard.summarise(tmp_path, 220)
+    write(tmp_path / "b.json", route(9, "AccidentTwoWays", 50) | {"status": "done"})
+    with pytest.raises(InputError, match="status of RouteScenario_9_rep0 is 'done'"):
+        leaderboard.summarise(tmp_path, 220)
     (tmp_path / "b.json").write_text('{"_checkpoint": {')
     with pytest.raises(InputError, match=r"b\.json is not whole JSON"):
         leaderboard.summarise(tmp_path, 220)
