@@ -26,7 +26,7 @@ def figures(result: dict[str, Any]) -> dict[str, Interval]:
     parts |= {name: {"scores": scores} for name, scores in result["baselines"].items()}
     flat = traverse_util.flatten_dict(parts, sep=".", is_leaf=lambda _, node: "mean" in node)
     plain = {
-        name: {"mean": value, "low": None, "high": None}
+        name: {"mean": float(value), "low": None, "high": None}
         for name, value in flat.items()
         if isinstance(value, int | float)
     }
@@ -85,7 +85,7 @@ class Comparison:
 def _shown(value: Interval) -> str:
     mean, low, high = value["mean"], value["low"], value["high"]
     assert mean is not None
-    form = ",.0f" if abs(mean) >= 1000 or isinstance(mean, int) else ".3f"
+    form = ",.0f" if abs(mean) >= 1000 or (mean > 1 and mean.is_integer()) else ".3f"
     return f"{mean:{form}}" + (f" [{low:{form}}, {high:{form}}]" if low != high else "")
 
 

@@ -53,7 +53,7 @@ def _law(law: power_law.PowerLaw, table: Float[np.ndarray, "row column"], titles
     losses, sizes = table[:, 0], table[:, 1:]
     figure = Figure((4.5 * sizes.shape[1], 3.6), layout="constrained")
     for side, panel in enumerate(figure.subplots(1, sizes.shape[1], sharey=True, squeeze=False)[0]):
-        others, names = np.delete(sizes, side, axis=1), np.delete(titles[1:], side)
+        others, names = np.delete(sizes, side, axis=1), np.delete(list(titles[1:]), side)
         along, ticks = np.geomspace(sizes[:, side].min(), sizes[:, side].max()), np.unique(sizes[:, side])
         for fixed in np.unique(others, axis=0):
             own = (others == fixed).all(axis=1)

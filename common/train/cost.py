@@ -42,6 +42,11 @@ def _products(equation: Any) -> int:
     return 0
 
 
+def host_callbacks(traced: Any) -> list[str]:
+    names = (equation.primitive.name for equation, _ in _live(traced))
+    return [name for name in names if name.endswith("callback") or name == "debug_print"]
+
+
 def traffic(traced: Any, mesh_shape: Mapping[str, int]) -> float:
     """The bytes sent in the step's own collectives, if each goes round a ring."""
     total = 0.0

@@ -3,16 +3,16 @@
 import copy
 import functools
 import math
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import AbstractDevice, AbstractMesh
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 from ml_collections import ConfigDict
 
 from common.data import store
+from common.errors import InputError
 from common.mesh import AXES, FSDP, Layout
 from common.method import Params, Stage
 from common.scene import Cameras, Scene, View
@@ -35,7 +35,6 @@ class Sizes(NamedTuple):
     state_bytes: int  # weights, frozen references and the optimiser's state
     flops: float
     traffic_bytes: float
-    host_callbacks: int
     fits: bool
 
 
@@ -48,7 +47,9 @@ def measure(
         config.pretrained.update(dict.fromkeys(config.pretrained, ""))
     method, layout = build_method(config), Layout(**config.mesh)
     device = AbstractDevice(chip.kind.split("|")[0], None, chip.platform)
-    mesh = AbstractMesh(layout.shape(devices * layout.slices), AXES, abstract_device=device)
+    mesh = AbstractMesh(
+        layout.shape(devices * layout.slices), AXES, (AxisType.Auto,) * len(AXES), abstract_device=device
+    )
     check_batches(method.stages, [mesh.size] * len(method.stages))
     params, sizes = jax.eval_shape(method.init, jax.random.key(0)), []
     for stage in method.stages:
@@ -72,8 +73,9 @@ def _lower(stage: Stage, params: Params, scene: Scene, mesh: AbstractMesh, chip:
     state = jax.eval_shape(functools.partial(fresh_state, stage, optimiser), params)
     batch = jax.eval_shape(jax.vmap(lambda: scene, axis_size=stage.batch_size))
     traced = make_step(stage, optimiser, mesh, state).trace(state, batch, jax.eval_shape(jax.random.key, 0))
-    text = traced.lower(lowering_platforms=(chip.platform,)).as_text()
-    callbacks = len(re.findall(r"stablehlo\.(?:send|recv|infeed|outfeed)\b|custom_call @\w*callback", text))
+    if callbacks := cost.host_callbacks(traced):
+        raise InputError(f"The step of {stage.name} calls the host ({callbacks[0]}), but must not: a pod would stall.")
+    traced.lower(lowering_platforms=(chip.platform,))
 
     def held(leaf: Any, layout: jax.NamedSharding) -> int:
         return math.prod(layout.shard_shape(leaf.shape)) * leaf.dtype.itemsize
@@ -85,21 +87,20 @@ def _lower(stage: Stage, params: Params, scene: Scene, mesh: AbstractMesh, chip:
     traffic = cost.traffic(traced, mesh.shape) + small * (1 - 1 / math.prod(mesh.shape[axis] for axis in FSDP))
     counts = (sum(leaf.size for leaf in group) for group in groups)
     fits = state_bytes < chip.gibibytes * 2**30
-    return Sizes(
-        stage.name, next(counts), next(counts), state_bytes, cost.model_flops(traced), traffic, callbacks, fits
-    )
+    return Sizes(stage.name, next(counts), next(counts), state_bytes, cost.model_flops(traced), traffic, fits)
 
 
 def as_text(measured: tuple[AbstractMesh, list[Sizes]]) -> str:
     mesh, stages = measured
     slices, data, *fsdp = mesh.axis_sizes
-    lines = [f"{mesh.size} devices: {slices} slice x {data} data x {math.prod(fsdp)} FSDP. Lowered, but not compiled."]
+    lines = [
+        f"{mesh.size} devices: {slices} slice x {data} data x {math.prod(fsdp)} FSDP. Lowered, with no host callback."
+    ]
     for each in stages:
         lines += [
             f"{each.stage}: {each.parameters / 1e6:,.1f} M parameters, {each.trainable / 1e6:,.1f} M of them trained",
             f"  state on each device: {each.state_bytes / 1e6:,.2f} MB, {'fits' if each.fits else 'DOES NOT FIT'}",
-            f"  a step on each device: {each.flops / 1e9:,.1f} GFLOP, {each.traffic_bytes / 1e6:,.1f} MB sent, "
-            f"{each.host_callbacks} host callbacks",
+            f"  a step on each device: {each.flops / 1e9:,.1f} GFLOP, {each.traffic_bytes / 1e6:,.1f} MB sent",
         ]
     return "\n".join(
         [*lines, "Gradients and activations need memory too, which only a compiler for the device can size."]

@@ -33,7 +33,7 @@ def test_the_paper_presets_lower_for_tpu_pods(name):
         for each in measured[1]:
             whole = 4 * (each.parameters + 2 * each.trainable)  # with Adam's two moments
             assert whole <= each.state_bytes * devices < 1.3 * whole
-            assert each.fits and each.host_callbacks == 0 and each.flops > 0 < each.traffic_bytes
+            assert each.fits and each.flops > 0 < each.traffic_bytes
 
 
 def test_more_devices_than_scenes_get_the_flags_to_add():
@@ -47,7 +47,7 @@ def test_an_unknown_topology_is_refused(name):
         dry_run.measure(paper("vd_grpo"), name, synthetic_scene)
 
 
-def test_traffic_and_host_callbacks_are_counted(monkeypatch):
+def test_traffic_is_counted_and_a_host_callback_is_refused(monkeypatch):
     loss, config = deep_method.Work.loss, deep_method.get_config()
     config.second.steps = 0
     (plain,) = dry_run.measure(config, "v5e-4", synthetic_scene)[1]
@@ -55,7 +55,8 @@ def test_traffic_and_host_callbacks_are_counted(monkeypatch):
         4096 + 3
     )  # gradients, padded, and terms
     monkeypatch.setattr(deep_method.Work, "loss", lambda *given: jax.debug.print("{}", given[-1]) or loss(*given))
-    assert dry_run.measure(config, "v5e-1", synthetic_scene)[1][0].host_callbacks > 0
+    with pytest.raises(InputError, match="first calls the host"):
+        dry_run.measure(config, "v5e-1", synthetic_scene)
 
 
 def test_arithmetic_counts_each_turn_of_a_scan_but_no_recomputation():
