@@ -15,7 +15,7 @@ from common.nn.layers import MLP, LayerNorm
 from common.scene import Cameras, Observation, State
 from common.sim import pinhole
 from maple_jax.percept import Features, Line, Lines, Objects, Percept, Signal, Type, least, take
-from maple_jax.qformer import QueryDecoder, Sight, anchors
+from maple_jax.qformer import QueryDecoder, Surround, anchors
 from maple_jax.settings import INTERVAL, LINE_POINTS, RANGE, WAYPOINTS, PerceptionSettings
 
 _DEPTHS = np.float32([4, 12, 40])  # metres along a ray, whose points encode a token's position
@@ -62,7 +62,7 @@ class Perception(nnx.Module):
         features = Features(jnp.concatenate([around, along]), objects, lines)
         return Detections(logits, boxes, motion, line_logits, points, lights, features)
 
-    def _sight(self, patches: Array, sensed: Observation) -> Sight:
+    def _sight(self, patches: Array, sensed: Observation) -> Surround:
         frames, rows, columns = self.settings.merge
         merged = rearrange(patches, "(t f) n (h r) (w c) d -> t n h w (f r c d)", f=frames, r=rows, c=columns)
         assert sensed.cameras is not None
@@ -74,7 +74,7 @@ class Perception(nnx.Module):
         tokens = self.norm(self.projector(merged) + self.position(place.astype(merged.dtype)))
         bearing = jnp.broadcast_to(rays[..., :2] / geometry.norm(rays[..., :2])[..., None], (*shape, 2))
         motion = sensed.ego.state[-1, np.array([State.VX, State.VY, State.YAW_RATE])]
-        return Sight(tokens.reshape(-1, tokens.shape[-1]), bearing.reshape(-1, 2), motion)
+        return Surround(tokens.reshape(-1, tokens.shape[-1]), bearing.reshape(-1, 2), motion)
 
     def _objects(self, features: Array) -> tuple[Array, Array, Array]:
         """Outputs are relative to the line of sight, along which a thing looks the same from any bearing."""

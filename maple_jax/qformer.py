@@ -20,7 +20,7 @@ _RANGES = (9.0, 28.0, 16.0, 42.0)  # metres, in turn
 _CROWDING = 1.7  # above 1, anchors lie closer together ahead than behind
 
 
-class Sight(NamedTuple):
+class Surround(NamedTuple):
     tokens: Float[Array, "token width"]
     bearing: Float[Array, "token 2"]  # of each token's ray, as a unit vector
     motion: Float[Array, "3"]  # the ego's speed, sideways speed and yaw rate
@@ -42,7 +42,7 @@ class _Layer(nnx.Module):
         self.qkv, self.out = Linear(width, 3 * width, rngs), Linear(width, width, rngs, gain=0.3)
         self.ffn_in, self.ffn_out = Linear(width, settings.ffn_width, rngs), Linear(settings.ffn_width, width, rngs)
 
-    def __call__(self, x: Float[Array, "query width"], sight: Sight, bearing: Array) -> Float[Array, "query width"]:
+    def __call__(self, x: Float[Array, "query width"], sight: Surround, bearing: Array) -> Float[Array, "query width"]:
         x += self.read(self._look(self.norms[0](x), sight, bearing).reshape(len(x), -1))
         x += self.out(attend(*self._heads(self.qkv(self.norms[1](x)), 3), causal=False).reshape(x.shape))
         return x + self.ffn_out(jax.nn.relu(self.ffn_in(self.norms[2](x))))
@@ -50,7 +50,7 @@ class _Layer(nnx.Module):
     def _heads(self, x: Array, parts: int) -> list[Array]:
         return jnp.split(rearrange(x, "t (h d) -> 1 t h d", h=parts * self.settings.heads), parts, axis=2)
 
-    def _look(self, x: Array, sight: Sight, bearing: Array) -> Array:
+    def _look(self, x: Array, sight: Surround, bearing: Array) -> Array:
         """With `locality`, two more dimensions of each head carry bearings. In the scores they give the cosine between
         a query's and a token's, and in the values they tell a query where it has looked."""
         (query,), (keys, values) = self._heads(self.query(x), 1), self._heads(self.key_value(sight.tokens), 2)
@@ -76,7 +76,7 @@ class QueryDecoder(nnx.Module):
         self.layers = stack_layers(functools.partial(_Layer, settings), settings.layers, rngs)
         self.norm = LayerNorm(width)
 
-    def __call__(self, sight: Sight) -> tuple[Float[Array, "thing width"], Float[Array, "scene width"]]:
+    def __call__(self, sight: Surround) -> tuple[Float[Array, "thing width"], Float[Array, "scene width"]]:
         bearing, distance = np.concatenate([anchors(count) for count in self.counts], axis=1)
         motion = geometry.rotate(sight.motion[:2] / 8, -bearing), jnp.full(len(bearing), 5 * sight.motion[2])
         placed = jnp.column_stack([geometry.direction(bearing), np.log(distance / 20), *motion])

@@ -241,9 +241,7 @@ class _Engine:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         torch: Any = _package("torch")
-        outputs = [
-            torch.empty(x["shape"], dtype=getattr(torch, x["dtype"]), device=self._device) for x in self._outputs
-        ]
+        outputs = [_zeros(each, self._device) for each in self._outputs]
         for name in self._names:
             side, place = name.split("_")
             self._context.set_tensor_address(name, (inputs if side == "input" else outputs)[int(place)].data_ptr())

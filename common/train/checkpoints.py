@@ -58,14 +58,17 @@ class Checkpoints:
     def _reading(self, folder: epath.Path) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
+        except MemoryError, jax.errors.JaxRuntimeError:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare
             raise InputError(f"{folder} is damaged ({str(error).partition('\n')[0][:120]}).") from error
 
     def _progress(self, folder: epath.Path) -> Progress:
         with self._reading(folder):
-            return json.loads((folder / "progress" / "metadata").read_text())
+            progress = json.loads((folder / "progress" / "metadata").read_text())
+            if progress.pop("crc") != _crc(progress):
+                raise ValueError("the checksum of its progress differs")
+            return progress
 
     def _verify(self, folder: epath.Path, progress: Progress, items: dict[str, Any]) -> None:
         with self._reading(folder):
@@ -88,21 +91,31 @@ class Checkpoints:
         return None
 
     def restore(self, like: TrainState) -> tuple[TrainState, Progress] | None:
-        """The newest that is intact, laid out as `like`. Damaged ones are moved aside, and named."""
-        shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _items(like))
-        for folder in self._steps():
+        """The newest that is intact, with the shapes and shardings of `like`. Damaged ones are moved aside, and named.
+
+        If several are there and none loads, the cause is more likely outside them, so nothing is moved.
+        """
+        damaged, restored = dict[epath.Path, InputError](), None
+        for folder in hosts.together(self._steps):
             try:
                 progress = hosts.together(functools.partial(self._progress, folder))
-                if progress["shapes"] != _shapes(like):
-                    break
-                items = hosts.together(functools.partial(self._read, folder, shapes))
-                self._verify(folder, progress, items)
-                return TrainState(items["optimiser"]["step"], items["params"], items["optimiser"]["state"]), progress
+                if fits := progress["shapes"] == _shapes(like):
+                    items = hosts.together(functools.partial(self._read, folder, _items(like)))
+                    self._verify(folder, progress, items)
             except InputError as error:
-                self._set_aside(folder, error)
-        else:
-            return None
-        raise InputError(f"{folder} holds arrays of other shapes than the method now has. Use another --workdir.")
+                damaged[folder] = error
+                continue
+            if not fits:
+                raise InputError(f"{folder} holds arrays of other shapes than the method has. Use another --workdir.")
+            restored = TrainState(items["optimiser"]["step"], items["params"], items["optimiser"]["state"]), progress
+            break
+        if not restored and len(damaged) > 1:
+            raise InputError(
+                f"{damaged[folder]} So are the later ones. To train the stage anew, remove {self._folder}."
+            )
+        for each in damaged.items():
+            self._set_aside(*each)
+        return restored
 
     def _read(self, folder: epath.Path, shapes: dict[str, Any]) -> dict[str, Any]:
         with self._reading(folder):
@@ -150,7 +163,8 @@ class Checkpoints:
         """Returns once the arrays have left the devices. `settle` must follow the last save."""
         items = _items(state)
         checksums = {name: _checksum(tree) for name, tree in items.items()}
-        record = ocp.args.JsonSave(copy.deepcopy(progress) | {"shapes": _shapes(state), "checksums": checksums})
+        progress = copy.deepcopy(progress) | {"shapes": _shapes(state), "checksums": checksums}
+        record = ocp.args.JsonSave(progress | {"crc": _crc(progress)})
         arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         self.settle()
         with self._writing():
@@ -170,6 +184,9 @@ class Checkpoints:
                     stale.rmtree(missing_ok=True)
 
 
+def _crc(value: object) -> int:
+    return zlib.crc32(json.dumps(value, sort_keys=True).encode())
+
+
 def _shapes(state: TrainState) -> int:
-    shapes = [(jax.tree_util.keystr(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(state)]
-    return zlib.crc32(repr(shapes).encode())
+    return _crc([(jax.tree_util.keystr(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(state)])

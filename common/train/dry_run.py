@@ -1,10 +1,9 @@
 """Lowering a run's steps for devices that are not at hand, and sizing them. It needs no data and no downloads."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,12 +15,12 @@ from common.errors import InputError
 from common.mesh import AXES, FSDP, Layout
 from common.method import Params, Stage
 from common.scene import Cameras, Scene, View
-from common.train import chips, cost, sharding
+from common.train import chips, cost
 from common.train.config import build_method
 from common.train.loop import check_batches
 from common.train.optimiser import is_large
 from common.train.run import with_parts
-from common.train.step import fresh_state, make_step, trainable
+from common.train.step import abstract_state, make_step, trainable
 
 _SCENES = 5  # made up, to fit the assets to
 
@@ -70,17 +69,13 @@ def _images(view: View) -> Cameras | None:
 
 def _lower(stage: Stage, params: Params, scene: Scene, mesh: AbstractMesh, chip: chips.Chip) -> Sizes:
     optimiser = stage.optimiser(stage.steps * stage.updates)
-    state = jax.eval_shape(functools.partial(fresh_state, stage, optimiser), params)
+    state = abstract_state(stage, optimiser, params, mesh)
     batch = jax.eval_shape(jax.vmap(lambda: scene, axis_size=stage.batch_size))
     traced = make_step(stage, optimiser, mesh, state).trace(state, batch, jax.eval_shape(jax.random.key, 0))
     if callbacks := cost.host_callbacks(traced):
         raise InputError(f"The step of {stage.name} calls the host ({callbacks[0]}), but must not: a pod would stall.")
     traced.lower(lowering_platforms=(chip.platform,))
-
-    def held(leaf: Any, layout: jax.NamedSharding) -> int:
-        return math.prod(layout.shard_shape(leaf.shape)) * leaf.dtype.itemsize
-
-    state_bytes = sum(jax.tree.leaves(jax.tree.map(held, state, sharding.at_rest(state, mesh))))
+    state_bytes = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(state))
     groups = jax.tree.leaves(state.params), jax.tree.leaves(trainable(stage, state.params))
     # The compiler gathers the small weights before a step, and their updates after it.
     small = sum(leaf.size * leaf.dtype.itemsize for group in groups for leaf in group if not is_large(leaf))

@@ -20,7 +20,7 @@ from common.method import Params, Stage
 from common.train import preemption, screening
 from common.train.checkpoints import Progress
 from common.train.monitor import Monitor
-from common.train.step import initial_state, make_step
+from common.train.step import abstract_state, initial_state, make_step
 from common.train.workdir import Workdir
 
 
@@ -54,12 +54,12 @@ def train_stage(stage: Stage, params: Params, windows: Windows, workdir: Workdir
     began, steps = time.perf_counter(), stage_length(stage, len(windows))
     stage, (mesh,) = dataclasses.replace(stage, steps=steps), meshes([stage], Layout(**config.mesh))
     optimiser, checkpoints = stage.optimiser(max(steps, 1) * stage.updates), workdir.checkpoints(stage.name)
-    state = initial_state(stage, optimiser, params, mesh)
-    if restored := checkpoints.restore(state):
+    if restored := checkpoints.restore(abstract_state(stage, optimiser, params, mesh)):
         state, progress = restored
         progress["resumed_at"].append(int(state.step))
     else:
         progress = _fresh_progress(stage, params, windows)
+        state = initial_state(stage, optimiser, params, mesh)
     first, began = int(state.step), began - progress["seconds"]
     if first == steps:
         if not restored:

@@ -31,14 +31,26 @@ def trainable(stage: Stage, params: Params) -> Params:
     return {name: params[name] for name in stage.trainable}
 
 
-def fresh_state(stage: Stage, optimiser: optax.GradientTransformation, params: Params) -> TrainState:
+def _fresh_state(stage: Stage, optimiser: optax.GradientTransformation, params: Params) -> TrainState:
     return TrainState(jnp.zeros((), jnp.int32), params, optimiser.init(trainable(stage, params)))
+
+
+def abstract_state(stage: Stage, optimiser: optax.GradientTransformation, params: Params, mesh: AnyMesh) -> TrainState:
+    """The shape, type and sharding of each array."""
+    shapes = jax.eval_shape(functools.partial(_fresh_state, stage, optimiser), params)
+    return jax.tree.map(
+        lambda leaf, at: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=at),
+        shapes,
+        sharding.at_rest(shapes, mesh),
+    )
 
 
 def initial_state(stage: Stage, optimiser: optax.GradientTransformation, params: Params, mesh: Mesh) -> TrainState:
     """Holds copies, since the step consumes its input."""
-    make, params = functools.partial(fresh_state, stage, optimiser), sharding.placed(params, mesh)
-    return jax.jit(make, out_shardings=sharding.at_rest(jax.eval_shape(make, params), mesh))(params)
+    layout = sharding.at_rest(abstract_state(stage, optimiser, params, mesh), mesh)
+    return jax.jit(functools.partial(_fresh_state, stage, optimiser), out_shardings=layout)(
+        sharding.placed(params, mesh)
+    )
 
 
 def _scene_keys(key: Key[Array, ""], count: int) -> Key[Array, "scene 2"]:

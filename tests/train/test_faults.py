@@ -97,7 +97,9 @@ def flip(folder):
 DAMAGE = {
     "flipped bit": flip,
     "cut short": lambda folder: largest_file(folder / "optimiser").write_bytes(b"cut"),
-    "no record": lambda folder: shutil.rmtree(folder / "progress"),
+    "changed record": lambda folder: (file := folder / "progress/metadata").write_text(
+        file.read_text().replace("18", "19")
+    ),
 }
 
 
@@ -107,6 +109,14 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(config, run
     assert run.train(config, stopped)["stages"][1]["resumed_at"] == [12]
     assert "second/18 is damaged" in capsys.readouterr().out and any(stopped.glob("checkpoints/damaged/second-18-*"))
     chex.assert_trees_all_equal(final(stopped), final(runs / "unbroken"))
+
+
+def test_checkpoints_that_all_fail_to_load_are_left_in_place(config, stopped):
+    for step in 12, 18:
+        flip(stopped / f"checkpoints/second/{step}")
+    with pytest.raises(InputError, match=r"second/12 is damaged.*So are the later ones"):
+        run.train(config, stopped)
+    assert not (stopped / "checkpoints/damaged").exists()
 
 
 def test_a_damaged_last_checkpoint_is_never_used_and_is_trained_again(config, runs, tmp_path):
