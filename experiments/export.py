@@ -25,6 +25,7 @@ _IMAGE_SIZE = flags.DEFINE_string("image_size", "", "The cameras' own HEIGHTxWID
 def main() -> None:
     size = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", _IMAGE_SIZE.value)
     require(bool(size or not _IMAGE_SIZE.value), "--image_size", _IMAGE_SIZE.value, "HEIGHTxWIDTH, such as 900x1600")
+    require(not _OUT.value.startswith("gs://"), "--out", _OUT.value, "a local folder")
     require_extra()
 
     from common.train.workdir import Workdir

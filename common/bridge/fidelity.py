@@ -78,7 +78,7 @@ def _shown(study: Study, driver: protocols.Driver) -> Observation:
 def half_precision_changes(run: Run, name: str, episodes: int) -> tuple[Interval, dict[str, Interval]]:
     """The last stage's score by this protocol in JAX and float32, and by how much each bundle's differs from it."""
     config, trained = run.config, run.drivers()[-1]
-    protocol = protocols.official(name, episodes, config.eval.replan_hz)
+    protocol = protocols.official(name, episodes, config.eval.replan_hz).seen_by(trained.planner)
     study = Study(protocol, store.prepare(config.data), config.eval.split)
     exact, example, changes = in_precision(trained.planner, "float32"), _shown(study, trained), {}
     with tempfile.TemporaryDirectory() as scratch:

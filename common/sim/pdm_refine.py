@@ -44,6 +44,11 @@ class Refined:
     settling_calls: int = 8  # at the start of an episode, in which the learned plan is kept unless it must brake
     points: int = route.POINTS
 
+    @property
+    def rig(self) -> Any:
+        """The cameras of the planner inside, if it has any."""
+        return getattr(self.planner, "rig", None)
+
     def init_state(self) -> Memory:
         return Memory(self.planner.init_state(), jnp.int32(0), pdm_forecast.nothing_excused())
 
