@@ -11,7 +11,7 @@ from etils import epath
 
 from common.errors import InputError
 
-AnyPath = Path | epath.Path  # the second may be in a bucket
+type AnyPath = Path | epath.Path  # the second may be in a bucket
 PARTIAL = ".partial"
 
 

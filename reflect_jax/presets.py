@@ -1,6 +1,7 @@
 """ReflectDrive-2's config at three sizes. The dataclasses that each section is made from document its fields."""
 
 from dataclasses import asdict
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -87,7 +88,7 @@ def default_config(preset: str = "small") -> ConfigDict:
     config.vit, config.decoder, config.model = asdict(ViTSettings()), asdict(DecoderSettings()), asdict(ModelSettings())
     config.loss, config.rl, config.serving = asdict(LossSettings()), asdict(RLSettings()), asdict(ServingSettings())
     config.pretrained = {"vit": "", "decoder": ""}  # Hugging Face names or folders; empty starts from random weights
-    shared = {"warmup": 0.02, "weight_decay": 0.01, "clip": 1.0}
+    shared: dict[str, Any] = {"warmup": 0.02, "weight_decay": 0.01, "clip": 1.0}
     config.supervised = asdict(Schedule(steps=80_000, epochs=100.0, batch_size=128, learning_rate=1e-4, **shared))
     config.supervised.vision_rate = 0.1  # the ViT's learning rate, as a share of the rest's
     config.reinforce = asdict(Schedule(steps=16_000, epochs=10.0, batch_size=64, learning_rate=1e-5, **shared))

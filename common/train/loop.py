@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from common.data.loader import Windows
 from common.errors import InputError
 from common.mesh import Layout, from_hosts, own_places, usable_devices
 from common.method import Params, Stage
+from common.scene import Scene
 from common.train import preemption, screening
 from common.train.checkpoints import Progress
 from common.train.monitor import Monitor
@@ -74,7 +75,7 @@ def train_stage(stage: Stage, params: Params, windows: Windows, workdir: Workdir
         jax.random.key(seed),
     )
     with contextlib.closing(own), contextlib.ExitStack() as stack:
-        batches = (from_hosts(part, mesh) for part in own)
+        batches: Iterator[Scene] = (from_hosts(part, mesh) for part in own)
         traced = make_step(stage, optimiser, mesh, state).trace(state, batch := next(batches), key)
         update, batches = traced.lower().compile(), itertools.chain([batch], batches)
         stopping = stack.enter_context(preemption.notice(mesh, f"{stage.name} is saved. The same command resumes it."))
