@@ -108,14 +108,14 @@ def _ended(workdir: Workdir, stage: Stage) -> Params | None:
 def _finish(
     stage: Stage, method: Method, params: Params, windows: Windows, config: ConfigDict, workdir: Workdir
 ) -> Params:
-    if (final := _ended(workdir, stage)) is None:
-        loop.train_stage(
-            stage, with_parts(stage, method, params, windows.scenes(config.seed)), windows, workdir, config
-        )
-        ended = hosts.together(workdir.checkpoints(stage.name).finished)
-        assert ended
-        return ended[0]
-    return final
+    checkpoints = workdir.checkpoints(stage.name)
+    if (final := _ended(workdir, stage)) is not None:
+        checkpoints.settle()  # a kill may have come before the old ones were removed
+        return final
+    loop.train_stage(stage, with_parts(stage, method, params, windows.scenes(config.seed)), windows, workdir, config)
+    ended = hosts.together(checkpoints.finished)
+    assert ended
+    return ended[0]
 
 
 def _record(run: Run, stage: Stage, data: store.Store) -> dict[str, Any]:
