@@ -85,7 +85,7 @@ class Comparison:
 def _shown(value: Interval) -> str:
     mean, low, high = value["mean"], value["low"], value["high"]
     assert mean is not None
-    form = ",.0f" if abs(mean) >= 1000 or (mean > 1 and mean.is_integer()) else ".3f"
+    form = ",.0f" if abs(mean) >= 1000 or (mean > 1 and mean.is_integer()) else ".2g" if abs(mean) < 0.01 else ".3f"
     return f"{mean:{form}}" + (f" [{low:{form}}, {high:{form}}]" if low != high else "")
 
 

@@ -48,6 +48,7 @@ class Filter:
             raise file.refuse(f"has the token {odd[0]!r}", "16 hexadecimal digits")
         self._per_type, self._total = file.number("num_scenarios_per_type"), file.number("limit_total_scenarios")
         self._apart = 1e6 * (file.number("timestamp_threshold_s") or 0)
+        self._lead = 0 if file.flag("expand_scenarios") else _LEAD
         lists = {
             "p.token": self.tokens and [bytes.fromhex(token) for token in self.tokens],
             "g.type": file.names("scenario_types"),
@@ -62,8 +63,9 @@ class Filter:
     def candidates(self, log: pathlib.Path, number: int) -> list[Scenario]:
         with database.opened(log) as connection:
             rows = connection.execute(self._query, self._values).fetchall()
-        lead = 0 if self.file.flag("expand_scenarios") else _LEAD
-        return [Scenario(token, tag or _UNTAGGED, time, time - lead * bool(tag), number) for token, time, tag in rows]
+        return [
+            Scenario(token, tag or _UNTAGGED, time, time - self._lead * bool(tag), number) for token, time, tag in rows
+        ]
 
     def thinned(self, candidates: Sequence[Scenario]) -> list[Scenario]:
         """So many of each type, then so many in all, then those of a type that are far enough apart in time."""
