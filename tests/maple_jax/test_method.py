@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import maple_jax
+from common.data.loader import stack
 from common.errors import InputError
+from common.mesh import data_mesh
 from common.train import run
 from common.train.config import build_method
+from common.train.step import abstract_state, make_step
 from tests.maple_setup import config_of, micro, traffic
 
 KEY = jax.random.key(0)
@@ -33,6 +36,19 @@ def test_the_paper_preset_has_the_published_sizes_and_a_frozen_language_model():
     assert sizes["language"] == pytest.approx(1310, abs=1) and sizes["vision"] == pytest.approx(305, abs=1)
     assert all("language" not in stage.trainable for stage in method.stages)
     assert list(params["policy"]["decoder"]["layers"]) == ["lora"]
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_the_paper_preset_lowers_each_step_for_a_gpu(stage):
+    method = build_method(maple_jax.default_config("paper"))
+    params, stage = jax.eval_shape(method.planner.init, KEY), method.stages[stage]
+    params |= dict.fromkeys(stage.references, params["policy"])
+    params["styles"] = {"centres": np.ones((8, 6), np.float32), "spread": np.ones(6, np.float32)}
+    mesh, optimiser = data_mesh(1), stage.optimiser(9)
+    state = abstract_state(stage, optimiser, params, mesh)
+    traced = make_step(stage, optimiser, mesh, state).trace(state, stack([traffic(3)]), KEY)
+    assert "bf16" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[0], state)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from common.errors import InputError
 from common.mesh import data_mesh
 from common.train.config import build_method
 from common.train.optimiser import Schedule
-from common.train.step import initial_state, make_step
+from common.train.step import abstract_state, initial_state, make_step
 from tests.planr1_setup import busy_log
 from tests.reflect_setup import micro, scene
 
@@ -48,6 +48,18 @@ def test_the_paper_preset_has_the_published_sizes():
     params = jax.eval_shape(build_method(reflect_jax.default_config("paper")).planner.init, KEY)
     sizes = {name: sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(part)) / 1e6 for name, part in params.items()}
     assert sizes == pytest.approx({"vision": 86, "policy": 446}, abs=3)
+
+
+@pytest.mark.parametrize("stage", [0, 1])
+def test_the_paper_preset_lowers_each_step_for_a_gpu(stage):
+    method = build_method(reflect_jax.default_config("paper"))
+    params, stage = jax.eval_shape(method.planner.init, KEY), method.stages[stage]
+    params |= dict.fromkeys(stage.references, params["policy"])
+    mesh, optimiser = data_mesh(1), stage.optimiser(9)
+    state = abstract_state(stage, optimiser, params, mesh)
+    traced = make_step(stage, optimiser, mesh, state).trace(state, stack([scene()]), KEY)
+    assert "bf16" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[0], state)
 
 
 @pytest.mark.parametrize(
