@@ -108,6 +108,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(config, run
     DAMAGE[damage](stopped / "checkpoints/second/18")
     assert run.train(config, stopped)["stages"][1]["resumed_at"] == [12]
     assert "second/18 is damaged" in capsys.readouterr().out and any(stopped.glob("checkpoints/damaged/second-18-*"))
+    curves = [run.load_run(each).progress["second"]["curves"] for each in (stopped, runs / "unbroken")]
+    assert curves[0] == curves[1]
     chex.assert_trees_all_equal(final(stopped), final(runs / "unbroken"))
 
 
