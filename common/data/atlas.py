@@ -8,8 +8,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import filelock
-
+from common import locks
 from common.data.source import stamp, writable
 from common.errors import InputError
 from common.files import replacing
@@ -46,7 +45,7 @@ class Atlas:
 def _load(read: Callable, file: pathlib.Path, kept: pathlib.Path) -> Any:
     """The map, or why it is unusable. One lock serves all maps, since converting one can take gigabytes."""
     if not kept.exists():
-        with filelock.FileLock(writable(kept.parent) / "lock"):
+        with locks.holding(writable(kept.parent), wait=True):
             if not kept.exists():
                 try:
                     converted = read(file)

@@ -6,10 +6,10 @@ import os
 import shutil
 from pathlib import Path
 
-import filelock
 from etils import epath
 from ml_collections import ConfigDict
 
+from common import locks
 from common.data.source import cache_folder, writable
 from common.errors import InputError, require
 from common.files import AnyPath, copy_file, files_below, is_remote, located
@@ -22,7 +22,7 @@ def local_copies(config: ConfigDict) -> ConfigDict:
         source, copies = located(config[field]), writable(cache_folder(config.cache_dir) / "copies")
         require(source.is_dir(), f"data.{field}", config[field], "a folder")
         target = writable(copies / hashlib.sha256(str(source).encode()).hexdigest()[:16] / source.name)
-        with filelock.FileLock(target.parent / "lock"):
+        with locks.holding(target.parent, wait=True):
             _mirror(source, target)
         config[field] = str(target)
     return config

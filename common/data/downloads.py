@@ -68,7 +68,7 @@ class ListFile:
             return stem.lower().replace("-", "_").removesuffix("_split")
 
         given = pathlib.Path(name).expanduser()
-        listed = (file for file in files if file.suffix in (".yaml", ".yml", ".json"))
+        listed = (file for file in files if file.suffix in (".yaml", ".yml", ".json") and file.is_file())
         found = [given.resolve()] if given.is_file() else [file for file in listed if plain(file.stem) == plain(name)]
         if len(found) != 1:
             raise InputError(

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple, get_type_hints
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+from tensorflow_datasets.core.dataset_info import DatasetInfoFileError
 
 from common.errors import InputError
 from common.files import replacing
 
 FOLDER, _SPLIT, _FORMAT = "drivejax", "records", "array_record"
 _VERSION = "1.0.0"  # of the TFDS layout; the store has a format version of its own
+_DAMAGED = "cannot be read. Delete its store, and it will be prepared again."
 _fields = functools.cache(get_type_hints)
 
 
@@ -90,7 +92,10 @@ class Table:
 
     def __init__(self, directory: pathlib.Path, table: str, kind: type) -> None:
         self._template, self._kind = _template(directory, table), kind
-        info = tfds.builder_from_directory(self._template.data_dir).info
+        try:
+            info = tfds.builder_from_directory(self._template.data_dir).info
+        except (OSError, ValueError, DatasetInfoFileError) as error:
+            raise InputError(f"{self._template.data_dir} {_DAMAGED}") from error
         self._features, self._starts = info.features, np.cumsum([0, *info.splits[_SPLIT].shard_lengths])
 
     def __getitem__(self, number: int) -> Any:
@@ -101,5 +106,5 @@ class Table:
             (record,) = reader.read([number - int(self._starts[shard])])
             reader.close()
         except (RuntimeError, IndexError) as error:
-            raise InputError(f"{file} cannot be read. Delete its store, and it will be prepared again.") from error
+            raise InputError(f"{file} {_DAMAGED}") from error
         return _from_dict(self._kind, self._features.deserialize_example_np(record))

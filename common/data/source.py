@@ -66,7 +66,7 @@ def _refuse(reason: str) -> list[Recording]:
 
 def stamp(file: pathlib.Path) -> tuple[str, int, int]:
     """What tells that a file has changed, or that a folder has gained or lost one."""
-    about = file.stat()
+    about = file.stat(follow_symlinks=file.exists())  # a broken link is left for its reader to report
     return file.name, 0 if stat.S_ISDIR(about.st_mode) else about.st_size, about.st_mtime_ns
 
 

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
+from common import locks
 from common.data import buckets, records, splits, staging
 from common.data.index import Index, joined
 from common.data.log import Log
@@ -142,7 +142,7 @@ class Preparation:
         remote = self._bucket and self._bucket / directory.name
         shelved = remote and (remote / _MANIFEST).exists()
         if not (directory / _MANIFEST).exists():
-            with filelock.FileLock(writable(directory) / "lock"):  # a second run waits, and finds the work done
+            with locks.holding(writable(directory), wait=True):  # a second run waits, and finds the work done
                 if remote and shelved and not (directory / _MANIFEST).exists():
                     copy_folder(remote, directory, last=_MANIFEST)
                 if not (directory / _MANIFEST).exists():

@@ -160,11 +160,27 @@ def test_a_bad_filter_is_explained(copy, text, message):
         filtered(copy, text)
 
 
+def test_a_filter_that_is_a_broken_link_is_explained(copy):
+    (copy / "val14.yaml").symlink_to("nowhere.yaml")
+    with pytest.raises(InputError, match="'val14', which names no file"):
+        store.prepare(config_of("nuplan", copy, filters={"validation": "val14"}))
+
+
+def test_a_sweep_without_a_time_is_no_scenario(copy):
+    edit(
+        copy / "data/cache/val/b.db",
+        f"UPDATE lidar_pc SET timestamp = NULL WHERE token = x'{files.token('b', 261).hex()}'",
+    )
+    data = filtered(copy, "scenario_types: [changing_lane]", only_split="validation")
+    assert names(data, "validation") == [f"b/{files.token('b', 270).hex()} changing_lane"]
+
+
 def test_trouble_is_named_and_the_rest_is_kept(copy, capsys):
     logs = copy / "data/cache/train_boston"
     for name in "cut", "lost", "elsewhere", "b":
         shutil.copy(logs / "a.db", logs / f"{name}.db")
     os.truncate(logs / "cut.db", 200_000)
+    (logs / "moved.db").symlink_to("nowhere.db")
     edit(logs / "lost.db", "UPDATE scene SET roadblock_ids = ''")
     edit(logs / "elsewhere.db", "UPDATE log SET map_version = 'sg-one-north'")
     edit(logs / "a.db", "DELETE FROM lidar_pc WHERE rowid IN (61, 62, 63)")
@@ -174,11 +190,12 @@ def test_trouble_is_named_and_the_rest_is_kept(copy, capsys):
     reasons = {name.rpartition("/")[2]: reason.partition(";")[0] for name, reason in data.skipped.items()}
     assert reasons == {
         "cut.db": "It cannot be read (database disk image is malformed)",
+        "moved.db": "It cannot be read (unable to open database file)",
         "lost.db": "It has no route",
         "elsewhere.db": "The map sg-one-north is missing",
         "b.db": "It is a second copy",
     }
-    for loss in "Skipped 4", "3 frames that are missing", "12 scenes without a route", "are not finite":
+    for loss in "Skipped 5", "3 frames that are missing", "12 scenes without a route", "are not finite":
         assert loss in printed
     # Frames 30 and 31 are gone: no window spans them, and later ones keep their time.
     assert_shows(Windows(data, "train", closed_loop.VIEW, sample=5)[0], town()[1][0], 55, [-20, 0, 150])

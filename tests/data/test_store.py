@@ -161,6 +161,20 @@ def test_another_format_is_refused(tmp_path):
         store.Store(tmp_path)
 
 
+@pytest.mark.parametrize("lost", ["dataset_info.json", "features.json", "*.array_record*"])
+def test_a_store_that_has_lost_a_file_is_explained(prepared, tmp_path, lost):
+    copy = shutil.copytree(prepared[1].directory, tmp_path / "copy", ignore=shutil.ignore_patterns(lost))
+    with pytest.raises(InputError, match=r"cannot be read\. Delete its store"):
+        store.Store(copy).log(0)
+
+
+def test_a_lock_that_cannot_be_taken_is_explained(tmp_path):
+    preparation = store.Preparation(write_two(tmp_path))
+    (preparation.directory / "lock").mkdir(parents=True)
+    with pytest.raises(InputError, match="lock cannot be written"):
+        preparation.finish()
+
+
 def test_one_usable_log_is_not_enough(tmp_path, in_threads):
     files.write_scenario(tmp_path / "logs é", "a")
     files.write_scenario(tmp_path / "logs é", "short", frames=50)

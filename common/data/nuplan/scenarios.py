@@ -30,7 +30,8 @@ _QUERY = """WITH ranked AS (
     )
     SELECT lower(hex(p.token)), p.timestamp, max(g.type)
     FROM lidar_pc p JOIN ranked s ON s.token = p.scene_token LEFT JOIN scenario_tag g ON g.lidar_pc_token = p.token
-    WHERE s.place BETWEEN 3 AND (SELECT count(*) - 2 FROM scene) {} GROUP BY p.token ORDER BY p.timestamp"""
+    WHERE p.timestamp NOT NULL AND s.place BETWEEN 3 AND (SELECT count(*) - 2 FROM scene) {}
+    GROUP BY p.token ORDER BY p.timestamp"""
 
 
 class Scenario(NamedTuple):
