@@ -24,8 +24,6 @@ from common.errors import InputError, require
 from common.files import copy_file, copy_folder, is_remote, located, write_atomically
 from common.roadmap import RoadMap
 
-__all__ = ["FORMAT_VERSION", "Index", "Preparation", "Store", "cache_folder", "default_config", "prepare"]
-
 FORMAT_VERSION = 2  # raise it when the layout of the files changes; runs stay valid
 _RULES_VERSION = 1  # raise it when the map building, the tags or the index change what a run is trained on
 _SOURCES = {
@@ -64,7 +62,7 @@ def default_config() -> ConfigDict:
 
 
 class Store:
-    """Reads a prepared folder. Nothing is cached, and it may be pickled or shared between threads."""
+    """Reads a prepared folder. Nothing is cached, and it may be shared between threads."""
 
     def __init__(self, directory: pathlib.Path | str, root: pathlib.Path | None = None) -> None:
         """`root` is the folder from which images are read, for a source that has them."""
@@ -75,9 +73,6 @@ class Store:
         self._names: list[str] = manifest["logs"]
         self._tables: dict[str, records.Table] = {}
         self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return Store, (self.directory, self.root)
 
     def index(self, split: str) -> Index:
         if split not in SPLITS:

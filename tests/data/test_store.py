@@ -3,7 +3,6 @@ import contextlib
 import io
 import json
 import os
-import pickle
 import shutil
 import sys
 
@@ -56,13 +55,12 @@ def test_two_logs_give_one_to_train_on_and_one_to_test_on(prepared):
     assert [column.shape for column in validation] == [(0,)] * 9
 
 
-def test_records_come_back_exactly_after_pickling(prepared):
+def test_records_come_back_exactly(prepared):
     config, result, _ = prepared
-    copy = pickle.loads(pickle.dumps(result))
     for number, job in enumerate(job for job in argoverse.jobs(config) if "bad" not in job.name):
         (recording,) = job.read(*job.arguments)
-        assert copy.log_name(number) == recording.name
-        stored, expected = (copy.log(number), copy.map(number)), (recording.log, recording.map)
+        assert result.log_name(number) == recording.name
+        stored, expected = (result.log(number), result.map(number)), (recording.log, recording.map)
         chex.assert_trees_all_equal(stored, expected, strict=True)
 
 
