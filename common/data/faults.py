@@ -1,8 +1,8 @@
 """Finding the rows of a log that no planner should imitate: boxes that overlap, or that leave the road."""
 
 import numpy as np
+import scipy
 import shapely
-from scipy import spatial
 
 from common import geometry
 from common.arrays import Bool, Float, Int
@@ -18,7 +18,7 @@ def pairs_within(
 ) -> tuple[Int[np.ndarray, "pair"], Int[np.ndarray, "pair"]]:
     """Positions in `rows` and in `others` of different tracks whose centres are within `radius` in the same frame."""
     points = np.column_stack([log.pose[:, :2], log.frame * _FRAME_GAP])
-    own, other = (spatial.KDTree(points[each], balanced_tree=False, compact_nodes=False) for each in (rows, others))
+    own, other = (scipy.spatial.KDTree(points[at], balanced_tree=False, compact_nodes=False) for at in (rows, others))
     pairs = own.sparse_distance_matrix(other, radius, output_type="ndarray")
     pairs = pairs[rows[pairs["i"]] != others[pairs["j"]]]
     return pairs["i"], pairs["j"]

@@ -5,14 +5,12 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import scipy
 import shapely
-from scipy.cluster.hierarchy import DisjointSet
 
-from common import geometry
-from common.arrays import Float, Int
+from common.arrays import Int
+from common.data.lines import Line, arc_lengths
 from common.roadmap import Area, Block, Lanes, RoadMap, Shapes, shapes_of
-
-type Line = Float[np.ndarray, "_ 2"]
 
 TOLERANCE = 0.04  # metres that simplification may move a line
 _OVERLAP = 0.1  # neighbouring polygons grow into each other by this much, so that no sliver is left between them
@@ -85,12 +83,6 @@ def build_map(lanes: Sequence[Lane], furniture: Furniture) -> RoadMap:
     )
 
 
-def resample(line: Line, segments: int) -> Line:
-    """The same line in this many equal steps."""
-    arc = np.concatenate([[0.0], geometry.norm(np.diff(line, axis=0)).cumsum()])
-    return np.column_stack([np.interp(np.linspace(0.0, arc[-1], segments + 1), arc, axis) for axis in line.T])
-
-
 def polygons_of(shapes: Shapes) -> np.ndarray:
     """Stored polygons as shapely's."""
     lines = shapely.multilinestrings(shapely.linestrings(shapes.segments), indices=shapes.owner)
@@ -105,7 +97,7 @@ def road_of(road_map: RoadMap) -> shapely.Geometry:
 
 def _group(lanes: Sequence[Lane], predecessors: Sequence[Sequence[int]]) -> Int[np.ndarray, "lane"]:
     """Each lane's roadblock: neighbours share one, and so do connectors between the same two roadblocks."""
-    sets = DisjointSet(range(len(lanes)))
+    sets = scipy.cluster.hierarchy.DisjointSet(range(len(lanes)))
     for index, lane in enumerate(lanes):
         for side in (lane.left, lane.right):
             if side >= 0 and lanes[side].is_connector == lane.is_connector:
@@ -150,7 +142,7 @@ def road_edges(road: shapely.Geometry) -> Shapes:
 
 def _chunks(ring: Line) -> Iterable[Line]:
     """Consecutive pieces of a ring, short enough for one point to say where each is."""
-    arc = np.concatenate([[0.0], geometry.norm(np.diff(ring, axis=0)).cumsum()])
+    arc = arc_lengths(ring)
     start = 0
     while start < len(ring) - 1:
         within = int(np.searchsorted(arc, arc[start] + _EDGE_LENGTH)) - 1

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import shapely
-from scipy import spatial
 
 from common import geometry
 from common.arrays import Float, Int
@@ -33,7 +33,7 @@ class LaneFinder:
         counts = np.ceil(lengths / _SPACING).astype(int)
         segment = np.repeat(np.arange(len(counts)), counts)
         fraction = (np.arange(len(segment)) - (counts.cumsum() - counts)[segment] + 0.5) / counts[segment]
-        self._tree = spatial.KDTree(_features(geometry.advance(starts[segment], fraction * lengths[segment])))
+        self._tree = scipy.spatial.KDTree(_features(geometry.advance(starts[segment], fraction * lengths[segment])))
         self._lane = lanes.centre.owner[segment]
         self._length = np.add.reduceat(lengths, lanes.centre.offsets[:-1])
         self._end_heading = starts[lanes.centre.offsets[1:] - 1, 2]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from common import geometry
-from common.data.mapping import Furniture, Lane, Line, build_map, resample
+from common.data.lines import Line, length_of, resample
+from common.data.mapping import Furniture, Lane, build_map
 from common.errors import InputError
 from common.roadmap import Marking, RoadMap
 
@@ -74,7 +74,7 @@ def _piece_counts(
     segments: dict[int, Any], borders: dict[int, tuple[Line, Line]], beside: dict[int, list[int | None]]
 ) -> dict[int, int]:
     """Into how many pieces each lane is cut: the same number as its neighbours, and one for a connector."""
-    lengths = {key: geometry.norm(np.diff(left, axis=0)).sum() for key, (left, _) in borders.items()}
+    lengths = {key: length_of(left) for key, (left, _) in borders.items()}
     counts = {k: 1 if s["is_intersection"] else int(np.ceil(lengths[k] / _PIECE_LENGTH)) for k, s in segments.items()}
     pairs = [(key, other) for key in segments for other in beside[key] if other is not None]
     while unequal := [(a, b) for a, b in pairs if counts[a] != counts[b]]:

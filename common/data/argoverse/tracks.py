@@ -12,6 +12,7 @@ from scipy.spatial import transform
 
 from common import geometry
 from common.arrays import Float, Int
+from common.data.drive import frames_at
 from common.data.log import AXLE_TO_CENTRE_PER_LENGTH, Track
 from common.errors import InputError
 from common.scene import DT, Kind
@@ -72,7 +73,7 @@ def read_sensor_log(annotations: pathlib.Path, poses: pathlib.Path) -> list[Trac
     """Boxes are given in the frame of the recording car's rear axle, once for each sweep of the lidar."""
     boxes = _read(annotations, ("track_uuid", "category"), ("timestamp_ns", *_SIZE, *_ROTATION, *_TRANSLATION))
     sweeps, sweep = np.unique(boxes["timestamp_ns"], return_inverse=True)
-    frames = np.concatenate([[0], np.maximum(np.round(np.diff(sweeps) * 1e-9 / DT), 1).cumsum()]).astype(int)
+    frames = frames_at(sweeps, round(DT * 1e9))
     if frames[-1] > _LONGEST:
         raise InputError(f"{annotations.name} spans {frames[-1] * DT:g} s; accepted: up to {_LONGEST * DT:g} s.")
     turn, shift = _car_poses(poses, sweeps)

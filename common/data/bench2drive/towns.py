@@ -14,7 +14,8 @@ from scipy import spatial
 from common import geometry
 from common.data import downloads
 from common.data.bench2drive.carla import MIRROR
-from common.data.mapping import Furniture, Lane, Line, build_map, resample
+from common.data.lines import Line, offset, resample
+from common.data.mapping import Furniture, Lane, build_map
 from common.errors import InputError
 from common.roadmap import Control, Marking, RoadMap
 
@@ -141,10 +142,8 @@ def _add_lanes(town: Town, strips: list[_Strip]) -> None:
         side = longest[strip.key[0], strip.key[1] > 0]
         for centre in _pieces(strip.line, side if strip.line.length > side / 2 else strip.line.length):
             half = np.nan_to_num(shapely.distance(strip.sides, shapely.points(centre)), nan=_HALF_LANE).clip(0.1, 4.0)
-            along = np.gradient(centre, axis=0)
-            left = along[:, ::-1] * -MIRROR * (half / geometry.norm(along))[:, None]
             by_key.setdefault(strip.key, []).append(len(lanes))
-            lanes.append(Lane(centre, centre + left, centre - left, strip.in_junction))
+            lanes.append(Lane(centre, offset(centre, half), offset(centre, -half), strip.in_junction))
             owners.append(strip)
     centres = np.array([lane.centre for lane in lanes])
     following = spatial.KDTree(centres[:, 0]).query_ball_point(centres[:, -1], _JOINT, return_sorted=True)

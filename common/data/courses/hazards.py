@@ -10,12 +10,11 @@ import numpy as np
 from common import geometry
 from common.arrays import Float
 from common.data.courses.streets import Streets, Way, straight_way
-from common.data.sumo.demand import car_size
+from common.data.sumo.demand import BARRIER_SIZE, CONE_SIZE, PEDESTRIAN_SIZE, car_size
 from common.scene import Kind
 from common.sim.actors import FAR, LAW
 
 EGO = np.array([4.89, 1.84, 1.5])  # Bench2Drive's
-_PEDESTRIAN, _CONE, _BARRIER = np.array([0.6, 0.6, 1.75]), np.array([0.4, 0.4, 0.7]), np.array([0.5, 2.2, 1.0])
 _KERB = 3.05  # metres from the middle of the outer lane to somebody on the pavement
 _NOTICE, _LATEST = 5.0, 25.0  # seconds, and at least metres, before the ego's arrival at which a flow is released
 _REACH = 150.0  # metres of way on either side of another vehicle's lane
@@ -96,9 +95,9 @@ def _obstacles(stage: Stage, length: float) -> tuple[Actor, ...]:
     way = stage.way
     if not length:
         return (_standing(way.pose(0.0, stage.rng.uniform(-0.3, 0.3)), car_size(stage.rng)),)
-    cones = (_standing(way.pose(-2.5, left), _CONE, Kind.CONE) for left in (-0.8, 0.0, 0.8))
+    cones = (_standing(way.pose(-2.5, left), CONE_SIZE, Kind.CONE) for left in (-0.8, 0.0, 0.8))
     barriers = np.linspace(0.0, length, round(length / 6.5) + 1).tolist()
-    return (*cones, *(_standing(way.pose(place), _BARRIER, Kind.BARRIER) for place in barriers))
+    return (*cones, *(_standing(way.pose(place), BARRIER_SIZE, Kind.BARRIER) for place in barriers))
 
 
 def _blocked(stage: Stage, length: float) -> Script:
@@ -153,7 +152,7 @@ def pedestrian(stage: Stage) -> Script:
     arrives = _KERB / pace
     times = 0.0, 1.0, arrives, arrives + 1.0, arrives + 1.0 + frozen, arrives + 2.0 + frozen
     script = tuple(zip(times, (0.0, pace, pace, 0.0, 0.0, pace), strict=True))
-    walker = Actor(straight_way(kerb, 18.0, FAR), 0.0, 0.0, _PEDESTRIAN, Kind.PEDESTRIAN, script)
+    walker = Actor(straight_way(kerb, 18.0, FAR), 0.0, 0.0, PEDESTRIAN_SIZE, Kind.PEDESTRIAN, script)
     return Script((walker,), (-EGO[0] / 2, rng.uniform(2.8, 3.4), 12.0))
 
 

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, spatial
+import scipy
 
 from common import geometry
 from common.arrays import Bool, Float, Int
+from common.data.lines import arc_lengths, resample, smooth
 from common.data.log import Log
-from common.data.mapping import resample
 from common.data.routes import LaneFinder
 from common.roadmap import Control, RoadMap
 from common.scene import Light
@@ -63,7 +63,7 @@ def _described(line: np.ndarray, places: np.ndarray, limit: np.ndarray) -> Float
     """Adds headings to a line, and lowers its speed limit in and before bends."""
     tangent = np.gradient(line, axis=0)
     heading = np.unwrap(np.arctan2(tangent[:, 1], tangent[:, 0]))
-    curvature = abs(ndimage.gaussian_filter1d(np.gradient(heading, places), 2 * _SMOOTHING / _SPACING))
+    curvature = abs(scipy.ndimage.gaussian_filter1d(np.gradient(heading, places), 2 * _SMOOTHING / _SPACING))
     energy = np.minimum(limit**2, _SIDEWAYS / np.maximum(curvature, 1e-6)) + 2 * _SLOWING * places
     return np.column_stack([line, heading, np.sqrt(np.minimum.accumulate(energy[::-1])[::-1] - 2 * _SLOWING * places)])
 
@@ -88,15 +88,14 @@ class Streets:
         self.control = np.append(road.stop_lines.kind, np.int32(-1))[road.lanes.stop_line]
         self.signal = np.full(len(self.length), -1)  # each lane's column in the log's lights
         self.signal[log.signal_lanes] = np.arange(len(log.signal_lanes))
-        self.usable = (self.control != Control.STOP) & np.append((log.lights == Light.GREEN).any(axis=0), True)[
-            self.signal
-        ]
+        ever_green = np.append((log.lights == Light.GREEN).any(axis=0), True)[self.signal]
+        self.usable = ever_green & (self.control != Control.STOP)
         self.touches = self._touching()
 
     def _touching(self) -> Bool[np.ndarray, "lane lane"]:
         lines = [resample(line, int(length) + 1) for line, length in zip(self._lines, self.length, strict=True)]
         owner = np.repeat(np.arange(len(lines)), [len(line) for line in lines])
-        pairs = owner[spatial.KDTree(np.concatenate(lines)).query_pairs(_TOUCHING, output_type="ndarray")]
+        pairs = owner[scipy.spatial.KDTree(np.concatenate(lines)).query_pairs(_TOUCHING, output_type="ndarray")]
         touches = np.eye(len(lines), dtype=bool)
         touches[pairs[:, 0], pairs[:, 1]] = touches[pairs[:, 1], pairs[:, 0]] = True
         return touches
@@ -112,16 +111,12 @@ class Streets:
         It arrives straight. It goes on straight too, unless there is an `rng` to choose turns.
         """
         behind = self._grown(lane, self.lanes.predecessors, before, None)
-        lanes = np.array(
-            [*behind[::-1], lane, *self._grown(lane, self.lanes.successors, after - self.length[lane], rng)]
-        )
+        ahead = self._grown(lane, self.lanes.successors, after - self.length[lane], rng)
+        lanes = np.array([*behind[::-1], lane, *ahead])
         starts = self.length[lanes].cumsum() - self.length[lanes] - self.length[behind].sum()
         vertices = np.concatenate([self._lines[each] for each in lanes])
-        line = resample(vertices, max(int(self.length[lanes].sum() / _SPACING), 2))
-        margin = int(4 * _SMOOTHING / _SPACING)
-        padded = np.pad(line, ((margin, margin), (0, 0)), mode="reflect", reflect_type="odd")
-        line = ndimage.gaussian_filter1d(padded, _SMOOTHING / _SPACING, axis=0)[margin:-margin]
-        places = geometry.norm(np.diff(line, axis=0, prepend=line[:1])).cumsum()
+        line = smooth(resample(vertices, max(int(self.length[lanes].sum() / _SPACING), 2)), _SMOOTHING / _SPACING)
+        places = arc_lengths(line)
         even = starts[0] + np.linspace(0.0, self.length[lanes].sum(), len(line))
         limit = self.limit[lanes[np.searchsorted(starts, even, side="right") - 1]]
         if self.control[lane] == Control.STOP:

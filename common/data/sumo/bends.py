@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from common import geometry
-from common.data.mapping import Line, resample
+from common.data.lines import Line, length_of, resample
 from common.data.sumo.programs import element, write_xml
 from common.data.sumo.roads import allows, shape_of
 
@@ -39,15 +39,17 @@ def write_patches(net: ElementTree.Element, folder: pathlib.Path) -> dict[str, o
 
 def _stretches(axis: Line, lane: Line, limit: float) -> list[tuple[float, float]]:
     """Where along an edge's axis each stretch starts, and the speed at which its outer lane can be driven."""
-    axis, lane = (resample(line, max(round(geometry.norm(np.diff(line, axis=0)).sum()), 1)) for line in (axis, lane))
+    axis, lane = (resample(line, max(round(length_of(line)), 1)) for line in (axis, lane))
     if len(lane) <= _WINDOW:
         return [(0.0, limit)]
     steps = np.diff(lane, axis=0)
     turn = np.gradient(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0])))
-    safe = np.sqrt(_ACCELERATION / np.maximum(np.abs(ndimage.uniform_filter1d(turn, _WINDOW)), 1e-6))
+    safe = np.sqrt(_ACCELERATION / np.maximum(np.abs(scipy.ndimage.uniform_filter1d(turn, _WINDOW)), 1e-6))
     rounded = _LIMITS[np.abs(safe[:, None] - _LIMITS).argmin(axis=1)]
     speeds = np.where(safe < 0.9 * limit, np.minimum(rounded, limit), limit)
-    fast = ndimage.binary_opening(ndimage.minimum_filter1d(speeds == limit, _SHORTEST), np.ones(2 * _SHORTEST))
+    fast = scipy.ndimage.binary_opening(
+        scipy.ndimage.minimum_filter1d(speeds == limit, _SHORTEST), np.ones(2 * _SHORTEST)
+    )
     cuts = [cut for cut in np.flatnonzero(np.diff(fast)) + 1 if _SHORTEST <= cut <= len(fast) - _SHORTEST]
     starts = [0.0, *(float(geometry.norm(axis - lane[cut]).argmin()) for cut in cuts)]
     return [(start, float(part.min())) for start, part in zip(starts, np.split(speeds, cuts), strict=True)]

@@ -15,9 +15,8 @@ from common.data.sumo.roads import Town
 from common.scene import DT, Kind
 
 WARM_UP = 30  # seconds in which the town fills, before the log starts
-BLOCKAGE_LENGTH = (
-    16.0  # metres of lane that SUMO keeps clear; the obstacle takes the far end, to leave room to pull out
-)
+PEDESTRIAN_SIZE, CONE_SIZE, BARRIER_SIZE = np.array([[0.6, 0.6, 1.75], [0.4, 0.4, 0.7], [0.5, 2.2, 1.0]])
+_KEPT_CLEAR = 16.0  # metres of a blocked lane; the obstacle takes the far end, to leave room to pull out
 _PLATOONS_PER_SECOND, _WALKERS_PER_SECOND = 0.2, 0.2
 _SHORTEST_TRUCK = 6.5
 PATIENCE = 50  # seconds of standing after which SUMO removes a vehicle, which undoes any gridlock
@@ -228,7 +227,7 @@ def _stop(town: Town, halt: Halt) -> ElementTree.Element:
 
 
 def _vehicles(town: Town, plan: Plan) -> Iterator[ElementTree.Element]:
-    yield element("vType", {"id": "blockage", "length": BLOCKAGE_LENGTH, "width": 2.4})
+    yield element("vType", {"id": "blockage", "length": _KEPT_CLEAR, "width": 2.4})
     for number, place in enumerate(plan.blockages):
         start = {"depart": 0, "departPos": "stop", "departLane": town.edges[place.edge].first + place.lane}
         route = element("route", {"edges": place.edge})

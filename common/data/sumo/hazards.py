@@ -8,12 +8,11 @@ from common import geometry
 from common.arrays import Float
 from common.data.log import Track
 from common.data.sumo import motion
-from common.data.sumo.demand import Place, car_size
+from common.data.sumo.demand import BARRIER_SIZE, CONE_SIZE, Place, car_size
 from common.data.sumo.network import SHOULDER
 from common.data.sumo.roads import Edge, Town
 from common.scene import DT, Kind
 
-_CONE, _BARRIER = np.array([0.4, 0.4, 0.7]), np.array([0.5, 2.2, 1.0])
 _OCCUPIED = 0.7  # the share of parking spaces in use
 _CLEARANCE = np.array([3.0, 1.6])  # added to a vehicle's length and width, where a pedestrian is concerned
 _WARNING = 1.2  # seconds from a pedestrian's first step to the start of the driver's braking
@@ -27,8 +26,8 @@ def obstacles(rng: np.random.Generator, town: Town, blockages: Sequence[Place], 
         if rng.random() < 0.6:
             things.append((edge.pose(lane, end - 7.5, rng.uniform(-0.3, 0.3)), Kind.VEHICLE, car_size(rng)))
         else:
-            things += [(edge.pose(lane, end - 10.0, left), Kind.CONE, _CONE) for left in (-0.8, 0.0, 0.8)]
-            things += [(edge.pose(lane, end - back), Kind.BARRIER, _BARRIER) for back in (7.5, 1.0)]
+            things += [(edge.pose(lane, end - 10.0, left), Kind.CONE, CONE_SIZE) for left in (-0.8, 0.0, 0.8)]
+            things += [(edge.pose(lane, end - back), Kind.BARRIER, BARRIER_SIZE) for back in (7.5, 1.0)]
     return [motion.standing(pose, kind, size, frames) for pose, kind, size in things]
 
 

@@ -6,9 +6,7 @@ import pathlib
 import zlib
 from xml.etree import ElementTree
 
-import numpy as np
-
-from common import geometry
+from common.data.lines import length_of
 from common.data.source import walk
 from common.data.sumo import bends, opendrive
 from common.data.sumo.network import CONNECTOR_OPTIONS, NET_FILE
@@ -89,7 +87,7 @@ def _parse(text: bytes) -> ElementTree.Element:
 
 def _check_size(net: ElementTree.Element) -> None:
     lanes = [lane for lane in net.findall("edge[@from]/lane") if allows(lane, "passenger")]
-    kilometres = sum(float(geometry.norm(np.diff(shape_of(lane), axis=0)).sum()) for lane in lanes) / 1000
+    kilometres = sum(length_of(shape_of(lane)) for lane in lanes) / 1000
     if not 0 < kilometres <= _LARGEST_NETWORK:
         remedy = " netconvert's --keep-edges.in-boundary cuts out a part." if kilometres else ""
         raise InputError(

@@ -10,7 +10,8 @@ import numpy as np
 
 from common import geometry
 from common.arrays import Float, Int
-from common.data.mapping import Furniture, Lane, Line, build_map, resample
+from common.data.lines import Line, length_of, offset, resample
+from common.data.mapping import Furniture, Lane, build_map
 from common.data.sumo.network import SHOULDER
 from common.roadmap import Control, Marking, RoadMap
 from common.scene import DT, Light
@@ -68,7 +69,7 @@ def read_town(file: pathlib.Path, rng: np.random.Generator | None = None) -> Tow
     turns, signals = _add_connectors(root, edges, lanes, furniture)
     for node in root.findall("edge[@function='crossing']/lane"):
         line, half = shape_of(node), _width(node) / 2
-        furniture.crossings.append(np.concatenate([_offset(line, half), _offset(line, -half)[::-1]]))
+        furniture.crossings.append(np.concatenate([offset(line, half), offset(line, -half)[::-1]]))
     parking = [at for edge in edges.values() if rng and rng.random() < 0.3 for at in _add_bay(rng, edge, furniture)]
     return Town(build_map(lanes, furniture), edges, turns, signals, parking, _crossed(root, streets))
 
@@ -90,10 +91,6 @@ def _width(lane: ElementTree.Element) -> float:
     return float(lane.get("width", _DEFAULT_WIDTH))
 
 
-def _length(line: Line) -> float:
-    return float(geometry.norm(np.diff(line, axis=0)).sum())
-
-
 def _crossed(root: ElementTree.Element, streets: list[ElementTree.Element]) -> list[tuple[str, str, str]]:
     paved = {node.attrib["id"] for node in streets if any(allows(lane, "pedestrian") for lane in node.findall("lane"))}
     crossed = []
@@ -104,11 +101,6 @@ def _crossed(root: ElementTree.Element, streets: list[ElementTree.Element]) -> l
     return crossed
 
 
-def _offset(line: Line, left: float | Float[np.ndarray, "_"]) -> Line:
-    tangent = np.gradient(line, axis=0)
-    return line + tangent[:, ::-1] * [-1.0, 1.0] * (left / np.maximum(geometry.norm(tangent), 1e-9))[:, None]
-
-
 def _parallel_lines(driven: list[ElementTree.Element]) -> tuple[int, list[list[Line]]]:
     """The number of pieces, and each lane's centre, left and right, for lanes that are alike."""
     count, width = int(np.ceil(float(driven[0].attrib["length"]) / _PIECE_LENGTH)), _width(driven[0])
@@ -117,16 +109,16 @@ def _parallel_lines(driven: list[ElementTree.Element]) -> tuple[int, list[list[L
         (side * width, (side + 0.5) * width, (side - 0.5) * width - SHOULDER * (side == 0))
         for side in range(len(driven))
     ]
-    return count, [[_offset(outer, left) for left in lane] for lane in offsets]
+    return count, [[offset(outer, left) for left in lane] for lane in offsets]
 
 
 def _own_lines(driven: list[ElementTree.Element]) -> tuple[int, list[list[Line]]]:
     """The same for lanes that each have their own shape and width."""
-    count = max(int(np.ceil(max(_length(shape_of(lane)) for lane in driven) / _PIECE_LENGTH)), 1)
+    count = max(int(np.ceil(max(length_of(shape_of(lane)) for lane in driven) / _PIECE_LENGTH)), 1)
     lines = []
     for side, lane in enumerate(driven):
         centre, half = resample(shape_of(lane), count * _FINE_SEGMENTS), _width(lane) / 2
-        lines.append([centre, _offset(centre, half), _offset(centre, -half - SHOULDER * (side == 0))])
+        lines.append([centre, offset(centre, half), offset(centre, -half - SHOULDER * (side == 0))])
     return count, lines
 
 
@@ -173,7 +165,7 @@ def _add_connectors(
         halves = [name for name in (link["via"], second_half.get(link["via"])) if name]
         centre = resample(np.concatenate([shape_of(shapes[name]) for name in halves]), 12)
         has_light = link.get("tl") in programs
-        if not has_light and _length(centre) < _SHORTEST_CONNECTOR:
+        if not has_light and length_of(centre) < _SHORTEST_CONNECTOR:
             turns[link["from"]].setdefault(link["to"], -1)
             _join(lanes[before], lanes[after], int(after))
             continue
@@ -207,7 +199,7 @@ def _connector(centre: Line, before: Lane, after: Lane, successor: int) -> Lane:
     borders = []
     for sign, start, end in ((1, before.left_border, after.left_border), (-1, before.right_border, after.right_border)):
         widths = geometry.norm(np.stack([start[-1] - centre[0], end[0] - centre[-1]]))
-        border = _offset(centre, sign * (np.interp(along, [0, 1], widths) + room))
+        border = offset(centre, sign * (np.interp(along, [0, 1], widths) + room))
         borders.append(np.concatenate([start[-1:], border[1:-1], end[:1]]))
     return Lane(centre, borders[0], borders[1], True, max(before.speed_limit, after.speed_limit), [successor])
 
