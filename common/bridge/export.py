@@ -15,7 +15,7 @@ from common.bridge.interface import Frame, Interface, in_precision, precision_of
 from common.data import store
 from common.data.loader import Windows
 from common.errors import InputError, require
-from common.method import Params, Planner, Sensing
+from common.method import Params, Planner
 from common.scene import Observation
 from common.train.config import build_method
 from common.train.run import load_run
@@ -41,7 +41,6 @@ def export_run(
         require("asd" in config.get("serving", ()), "--asd", asd, "left out unless the run is ReflectDrive-2's")
         config.serving.asd = asd
     planner = in_precision(build_method(config).planner, precision)
-    require(not image_size or isinstance(planner, Sensing), "--image_size", image_size, "left out without cameras")
     windows = Windows(store.prepare(config.data), config.eval.split, run.method.view, max(scenes, _SIZED_ON))
     observations = list(map(sensed(planner), (windows[row].observe() for row in windows.sample(scenes))))
     if image_size:
@@ -101,7 +100,8 @@ def _rounding(interface: Interface, params: Params, observations: Sequence[Obser
 
 def _resized(observation: Observation, height: int, width: int) -> Observation:
     """As cameras of this size would deliver it, so that the planner's own resizing is exported too."""
-    assert observation.cameras is not None
+    if observation.cameras is None:
+        raise InputError(f"--image_size is {height}x{width}, but must be left out for a planner without cameras.")
     images, intrinsics, _ = observation.cameras
     scale = np.float32([[width / images.shape[3]], [height / images.shape[2]], [1]])
     for axis, size in (2, height), (3, width):

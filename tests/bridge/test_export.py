@@ -42,6 +42,11 @@ def test_an_option_that_does_not_fit_the_run_is_refused(workdir, tmp_path, optio
     assert not any(tmp_path.iterdir())
 
 
+def test_an_image_size_is_refused_for_a_planner_that_senses_boxes():
+    with pytest.raises(InputError, match="--image_size is 9x16"):
+        _resized(toy.observation(), 9, 16)
+
+
 def test_a_score_that_half_precision_changes_is_measured(workdir):
     score, changes = half_precision_changes(run.load_run(workdir), "pdms", 4)
     assert score["mean"] > 0
