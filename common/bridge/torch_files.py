@@ -23,4 +23,10 @@ def read_tensors(path: str, field: str) -> dict[str, Any]:
         ) from error
     if not isinstance(saved, dict):
         raise InputError(f"{field} is {path!r}, which holds a {type(saved).__name__}, but must hold a dict.")
-    return jax.tree.map(lambda leaf: leaf.detach().numpy() if isinstance(leaf, torch.Tensor) else leaf, saved)
+
+    def as_array(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        return (leaf.float() if leaf.dtype == torch.bfloat16 else leaf).detach().numpy()  # NumPy has no bfloat16
+
+    return jax.tree.map(as_array, saved)
