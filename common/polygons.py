@@ -83,14 +83,6 @@ def contains(shapes: Shapes, points: Float[Array, "*points 2"]) -> Bool[Array, "
     return members[..., index // _WORD] >> (index % _WORD) & 1 != 0
 
 
-def distance(shapes: Shapes, points: Float[Array, "*points 2"]) -> Float[Array, "*points shape"]:
-    """From each point to each polyline or outline, also from inside. Padding shapes are infinitely far."""
-    segments = jnp.asarray(shapes.segments).reshape(-1, *[1] * (points.ndim - 1), 2, 2)
-    squared = geometry.project_on_segments(points, segments)[1]
-    nearest = jax.ops.segment_min(squared, owners(shapes), len(shapes.kind), indices_are_sorted=True)
-    return jnp.sqrt(jnp.moveaxis(nearest, 0, -1))
-
-
 def nearest_segments(shapes: Shapes, point: Float[Array, "2"]) -> tuple[Int[Array, "shape"], Float[Array, "shape"]]:
     """Each shape's first segment that is nearest to `point`, and its distance."""
     owner, count, rows = owners(shapes), len(shapes.kind), len(shapes.segments)

@@ -10,7 +10,7 @@ from common.roadmap import Shapes, shapes_of
 from tests.builders import rectangle
 
 COUNT = 40  # more than one word of bits
-contains, distance, project = map(jax.jit, (polygons.contains, polygons.distance, polygons.project))
+contains, nearest, project = map(jax.jit, (polygons.contains, polygons.nearest_segments, polygons.project))
 
 
 def star(rng, centre, low, high):
@@ -32,11 +32,11 @@ def test_containment_and_distance_match_shapely(seed, spread):
     shapes, expected = concave_with_holes(rng)
     points = np.float32(rng.uniform(-15, 15, 2) + rng.uniform(-spread, spread, (50, 2)))
     to_outline = shapely.distance(shapely.boundary(expected), shapely.points(points)[:, None])
-    inside, found = np.asarray(contains(shapes, points)), np.asarray(distance(shapes, points))
+    inside, found = np.asarray(contains(shapes, points)), np.asarray(nearest(shapes, points[0])[1])
     clear = to_outline > 1e-4
     assert (inside[:, :COUNT] == shapely.contains_xy(expected, points[:, :1], points[:, 1:]))[clear].all()
-    np.testing.assert_allclose(found[:, :COUNT], to_outline, atol=1e-4)
-    assert not inside[:, COUNT:].any() and np.isinf(found[:, COUNT:]).all()
+    np.testing.assert_allclose(found[:COUNT], to_outline[0], atol=1e-4)
+    assert not inside[:, COUNT:].any() and np.isinf(found[COUNT:]).all()
 
 
 def test_a_shared_edge_leaves_no_crack():
@@ -57,8 +57,8 @@ def test_projection_matches_shapely(seed):
     points, string = np.float32(rng.uniform(-5, 25, (20, 2))), shapely.LineString(line)
     arc, away = project(np.stack([line[:-1], line[1:]], axis=1), points)
     np.testing.assert_allclose(away, shapely.distance(string, shapely.points(points)), atol=1e-4)
-    nearest = shapely.line_interpolate_point(string, np.maximum(np.float64(arc), 0.0))
-    np.testing.assert_allclose(shapely.distance(nearest, shapely.points(points)), away, atol=1e-4)
+    foot = shapely.line_interpolate_point(string, np.maximum(np.float64(arc), 0.0))
+    np.testing.assert_allclose(shapely.distance(foot, shapely.points(points)), away, atol=1e-4)
 
 
 def test_fold_visits_each_chosen_row_once_under_vmap():

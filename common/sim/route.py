@@ -90,8 +90,3 @@ def path_along(lanes: Lanes, chain: Int[Array, "depth"], pose: Float[Array, "3"]
     poses = geometry.segment_poses(segments[rows])[0].at[:, :2].set(segments[rows, is_end.astype(jnp.int32)])
     beyond = jnp.where(in_chain & (vertex >= first + points - 1), _segment_lengths(lanes), 0.0).sum()
     return path_of(jnp.where(chain[0] >= 0, poses, pose), beyond)
-
-
-def centreline(lanes: Lanes, route: Route, body: Body, pose: Float[Array, "3"], points: int = POINTS) -> Path:
-    """The path along the route from the lane that the ego is in."""
-    return path_along(lanes, search(lanes, route, start_lane(lanes, route, body, pose)), pose, points)

@@ -6,12 +6,14 @@ from common.sim import route
 from common.sim.route_path import path_of
 from tests.builders import BLOCKS, scene_of
 
-centreline = jax.jit(route.centreline, static_argnums=4)
-search = jax.jit(route.search)
+start_lane, search = jax.jit(route.start_lane), jax.jit(route.search)
+path_along = jax.jit(route.path_along, static_argnums=3)
 
 
 def path_from(scene, pose, points=route.POINTS):
-    return jax.device_get(centreline(scene.map.lanes, scene.route, scene.ego.body, np.float32(pose), points))
+    lanes, pose = scene.map.lanes, np.float32(pose)
+    chain = search(lanes, scene.route, start_lane(lanes, scene.route, scene.ego.body, pose))
+    return jax.device_get(path_along(lanes, chain, pose, points))
 
 
 @pytest.mark.parametrize(("pose", "start"), [((5, 0, 0), (0, 0)), ((60, 3, 0), (50, 3.5)), ((30, -9, 0), (25, 0))])
