@@ -14,9 +14,9 @@ from common.score.nuplan import Episode, counted_steps
 from common.score.pdms import densify
 from common.sim import command, traffic
 from common.sim.traffic import Agents, Capacity, Frame, Setting
-from common.vehicle import bicycle, profile, tracker
+from common.vehicle import tracker
 
-__all__ = ["VIEW", "Capacity", "Episode", "Past", "Privileged", "drive", "observe", "references", "timed", "tracks"]
+__all__ = ["VIEW", "Capacity", "Episode", "Past", "Privileged", "drive", "observe", "timed", "tracks"]
 
 VIEW = View(
     history=20,
@@ -32,7 +32,6 @@ VIEW = View(
     stop_lines=(24, 96),
 )
 
-_Reference = tuple[Array, Array, Array]  # the pose, speed and curvatures that the tracker aims for
 _MAX_COORDINATE = 1e6  # a plan that goes beyond this would overflow, and is as invalid as a NaN
 
 
@@ -86,14 +85,6 @@ def timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:
     return jnp.where(usable, poses, 0.0), usable
 
 
-def references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> _Reference:
-    """What the tracker aims for at each of a plan's first steps, in the scene's frame. A short plan holds its end."""
-    speed, curvature = profile.fit(poses, profile.Penalty.NUPLAN)
-    ahead = np.minimum(np.arange(steps)[:, None] + np.arange(tracker.HORIZON + 1), len(speed) - 1)
-    pose = geometry.to_world(poses[np.minimum(np.arange(steps), len(speed))], frame)
-    return pose, speed[ahead[:, -1]], curvature[ahead[:, :-1]]
-
-
 class _Traffic(NamedTuple):
     setting: Setting
     capacity: Capacity
@@ -111,9 +102,8 @@ def _begin(scene: Scene, reactive: bool | Bool[Array, ""], capacity: Capacity) -
     return _Traffic(setting, capacity, reactive), _World(scene.ego.state[now], frame, agents), past
 
 
-def _advance(scene: Scene, others: _Traffic | None, world: _World, step: Array, reference: _Reference) -> _World:
-    wheelbase, time = scene.ego.body.wheelbase, scene.present + step + 1
-    ego = bicycle.step(world.ego, tracker.control(world.ego, *reference, wheelbase), wheelbase)
+def _advance(scene: Scene, others: _Traffic | None, world: _World, step: Array, aim: tracker.Reference) -> _World:
+    ego, time = tracker.step(world.ego, aim, scene.ego.body.wheelbase), scene.present + step + 1
 
     def replayed() -> tuple[Agents | None, Frame]:
         return world.agents, traffic.logged_frame(scene.objects, time)
@@ -148,7 +138,7 @@ def drive(
     valid, (others, world, past) = counted_steps(scene), _begin(scene, reactive, capacity)
     guide = command.guide(scene.map, scene.route)
 
-    def tick(world: _World, inputs: tuple[Array, _Reference]) -> tuple[_World, Any]:
+    def tick(world: _World, inputs: tuple[Array, tracker.Reference]) -> tuple[_World, Any]:
         complete = jnp.bool_(True) if world.agents is None else world.agents.complete | ~jnp.bool_(reactive)
         return _advance(scene, others, world, *inputs), (world.ego, world.objects, complete)
 
@@ -159,7 +149,7 @@ def drive(
         observation = observe(scene, guide, past, world.ego, world.objects, step)
         plan, briefed = planner.plan(params, briefed, observation, jax.random.fold_in(key, step))
         poses, usable = timed(plan)
-        aims = references(densify(poses[0], poses[1:], int(plan.stride)), frame, replan_every)
+        aims = tracker.references(densify(poses[0], poses[1:], int(plan.stride)), frame, replan_every)
         world, (ego, objects, complete) = jax.lax.scan(tick, world, (steps, aims))
         ticks = ego, objects, complete & plan.complete
         state = state if isinstance(planner, Privileged) else briefed

@@ -18,7 +18,7 @@ from common.sim import actors, closed_loop, command
 from common.sim.actors import Actors, Motion, Rail, Trigger
 from common.sim.closed_loop import Past
 from common.sim.traffic import Frame
-from common.vehicle import bicycle, pid, tracker
+from common.vehicle import pid, tracker
 
 STEPS, REPLAN_EVERY = 400, 5
 VIEW = View(
@@ -79,11 +79,10 @@ def _steering(name: str, plan: Plan, world: World, body: Body) -> tuple[Callable
     if name != "lqr":
         controller = pid.CONTROLLERS[name]
         return lambda ego, memory, age: pid.follow(controller, memory, ego, held, DT * age, body), held.poses, usable
-    aims = closed_loop.references(dense, frame, REPLAN_EVERY)
+    pose, speed, curvature = tracker.references(dense, frame, REPLAN_EVERY)
 
     def track(ego: Array, memory: None, age: Array) -> tuple[Array, None]:
-        pose, speed, curvature = (field[age] for field in aims)
-        return bicycle.step(ego, tracker.control(ego, pose, speed, curvature, body.wheelbase), body.wheelbase), None
+        return tracker.step(ego, (pose[age], speed[age], curvature[age]), body.wheelbase), None
 
     return track, held.poses, usable
 

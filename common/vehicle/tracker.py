@@ -11,6 +11,7 @@ from common.vehicle import bicycle, profile
 from common.vehicle.bicycle import Controls
 from common.vehicle.profile import Penalty
 
+Reference = tuple[Array, Array, Array]  # the pose, speed and curvatures that `control` aims for
 HORIZON = 10  # steps for which a command is taken to be held
 _STOPPING_SPEED, _STOPPING_GAIN = 0.2, 0.5
 _SPEED_GAIN = 10 / 11  # state weight 10 and input weight 1, over one second
@@ -41,31 +42,32 @@ def control(
     )
 
 
-def _targets(poses: Float[Array, "pose 3"], penalty: Penalty, steps: int) -> tuple[Array, Array, Array]:
-    """The three references of `control` at each of the first `steps` poses. Profiles are held at their ends."""
+def _ahead(poses: Float[Array, "pose 3"], penalty: Penalty, steps: int) -> tuple[Array, Array]:
+    """The target speed and the curvatures at each of a plan's first steps. Profiles are held at their ends."""
     speed, curvature = profile.fit(poses, penalty)
     ahead = np.minimum(np.arange(steps)[:, None] + np.arange(HORIZON + 1), len(speed) - 1)
-    return poses[:steps], speed[ahead[:, -1]], curvature[ahead[:, :-1]]
+    return speed[ahead[:, -1]], curvature[ahead[:, :-1]]
 
 
-def follow(
-    state: Float[Array, "11"], poses: Float[Array, "pose 3"], wheelbase: Float[Array, ""] | float
-) -> Float[Array, "11"]:
-    """One tick of nuPlan's closed loop. `poses` are 0.1 s apart, and the first is the one planned for now."""
-    reference, speed, curvature = _targets(poses, Penalty.NUPLAN, 1)
-    return bicycle.step(state, control(state, reference[0], speed[0], curvature[0], wheelbase), wheelbase)
+def references(poses: Float[Array, "pose 3"], frame: Float[Array, "3"], steps: int) -> Reference:
+    """nuPlan's aims at each of the first steps of a plan that was made in `frame`. A short plan holds its end."""
+    speed, curvature = _ahead(poses, Penalty.NUPLAN, steps)
+    return geometry.to_world(poses[np.minimum(np.arange(steps), len(poses) - 1)], frame), speed, curvature
+
+
+def step(state: Float[Array, "11"], reference: Reference, wheelbase: Float[Array, ""] | float) -> Float[Array, "11"]:
+    """The state 0.1 s later."""
+    return bicycle.step(state, control(state, *reference, wheelbase), wheelbase)
 
 
 def roll_out(
-    state: Float[Array, "11"],
-    poses: Float[Array, "pose 3"],
-    wheelbase: Float[Array, ""] | float,
+    state: Float[Array, "11"], poses: Float[Array, "pose 3"], wheelbase: Float[Array, ""] | float
 ) -> Float[Array, "pose 11"]:
     """NAVSIM's simulation: `state`, then a state for each later pose. The profiles are fitted once."""
 
-    def tick(now: Array, target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        later = bicycle.step(now, control(now, *target, wheelbase), wheelbase)
+    def tick(now: Array, reference: Reference) -> tuple[Array, Array]:
+        later = step(now, reference, wheelbase)
         return later, later
 
-    later = jax.lax.scan(tick, jnp.asarray(state), _targets(poses, Penalty.NAVSIM, len(poses) - 1))[1]
+    later = jax.lax.scan(tick, jnp.asarray(state), (poses[:-1], *_ahead(poses, Penalty.NAVSIM, len(poses) - 1)))[1]
     return jnp.concatenate([state[None], later])
