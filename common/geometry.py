@@ -7,7 +7,7 @@ and in float64, when they are given NumPy arrays.
 
 import math
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,10 @@ class Box(NamedTuple):
     sin: Float[Array, "..."]
     half_length: Float[Array, "..."]
     half_width: Float[Array, "..."]
+
+    def pick(self, *index: Any) -> "Box":
+        """Every field indexed alike."""
+        return Box(*(field[index] for field in self))
 
     def shifted(self, dx: Float[Array, "..."], dy: Float[Array, "..."]) -> "Box":
         return self._replace(x=self.x + dx, y=self.y + dy)

@@ -60,6 +60,11 @@ class State(enum.IntEnum):
     YAW_ACC = 10
 
 
+def speed_of(state: Float[Array, "*shape 11"]) -> Float[Array, "*shape"]:
+    """Over the ground, so never negative."""
+    return geometry.norm(state[..., State.VX : State.VY + 1])
+
+
 class Body(NamedTuple):
     """The ego vehicle's dimensions."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from common import geometry
 from common.arrays import Array, Bool, Float, Int
-from common.scene import Scene, Tracks
+from common.scene import Scene, Tracks, speed_of
 from common.score import lanes, nuplan_rules, progress
 from common.score.lanes import CentreLanes
 from common.score.lanes_baselines import Baselines, baselines
@@ -109,7 +109,7 @@ def _judge(scene: Scene, episode: Episode) -> tuple[dict[str, tuple[Array, Array
     off_road = nuplan_rules.first_off_road(road, body.box(states[:, :3]), places.stray, places.ego.members)
     wrong_way = -nuplan_rules.progress_with_traffic(lines, places.ego.first, places.centres[0, :-1]) * valid
     direction = 0.5 * (wrong_way.max() < _WRONG_WAY) + 0.5 * (wrong_way.max() < _FAR_WRONG_WAY)
-    over = nuplan_rules.overspeed(road.lanes, places.ego.members, nuplan_rules.speed_of(states))
+    over = nuplan_rules.overspeed(road.lanes, places.ego.members, speed_of(states))
     speeding = over.sum() / (_WORST_OVERSPEED * jnp.maximum(count - 1, 1))
     share, complete = _progress(scene, lines, places)
     discomfort = nuplan_rules.first_discomfort(body, states, count)

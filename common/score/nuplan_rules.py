@@ -8,7 +8,7 @@ from common import compact, geometry, polygons
 from common.arrays import Array, Bool, Float, Int
 from common.geometry import Box
 from common.roadmap import Lanes, RoadMap
-from common.scene import DT, Body, State, Tracks
+from common.scene import DT, Body, Tracks, speed_of
 from common.score import collision, comfort
 from common.score.lanes_baselines import Baselines
 from common.score.lanes_surfaces import road_and_lanes, surfaces
@@ -17,10 +17,6 @@ _ROAD_TOLERANCE = 0.3  # metres
 _CORNERS_AT_ONCE = 16
 _DIRECTION_WINDOW = 11  # steps
 _TTC_STEPS, _TTC_MIN_SPEED = 9, 0.005  # a time to collision under 0.95 s fails
-
-
-def speed_of(states: Float[Array, "time 11"]) -> Float[Array, "time"]:
-    return geometry.norm(states[:, State.VX : State.VY + 1])
 
 
 def contacts(

@@ -9,7 +9,7 @@ import numpy as np
 from common import compact, geometry
 from common.arrays import Array, Bool, Float, Int
 from common.geometry import Box
-from common.scene import DT, Body, State, Tracks
+from common.scene import DT, Body, Tracks, speed_of
 from common.score import collision
 from common.score.pdms_areas import Flags
 
@@ -64,7 +64,7 @@ def contacts(states: Float[Array, "step proposal 11"], body: Body, flags: Flags,
     A probe is the ego's box at one step, pushed ahead by one of `LOOK_AHEAD`. Probes are in the official order.
     """
     objects, (steps, count, _) = jax.tree.map(jnp.asarray, objects), states.shape
-    ego, speed = body.box(states[..., :3]), geometry.norm(states[..., State.VX : State.VY + 1])
+    ego, speed = body.box(states[..., :3]), speed_of(states)
     step, ahead = np.repeat(np.arange(steps), len(LOOK_AHEAD)), np.tile(LOOK_AHEAD, steps)
     probes = ego._replace(x=ego.x[step], y=ego.y[step], cos=ego.cos[step], sin=ego.sin[step])
     push = DT * ahead[:, None].astype(np.float32) * speed[step]

@@ -11,7 +11,7 @@ from common import compact, geometry, polygons
 from common.arrays import Array, Bool, Float, Int, Key, StaticInt
 from common.geometry import Box
 from common.method import Params, Plan
-from common.scene import DT, Light, Observation, State
+from common.scene import DT, Light, Observation, State, speed_of
 from common.sim import idm_law, route
 from common.sim.route_path import SPACING, Path
 
@@ -62,7 +62,7 @@ def _obstacles(observation: Observation, path: Path, ego: Box, radius: float) ->
     corridor = geometry.segment_box(path.segments, ego.half_width)
 
     def survey(found: Array, rows: Array, valid: Array) -> Array:
-        box = Box(*(field[rows, None] for field in boxes))
+        box = boxes.pick(rows, None)
         apart = jnp.where(corridor.half_length > 0, geometry.separation(corridor, box), jnp.inf)
         along = (box.x - corridor.x) * corridor.cos + (box.y - corridor.y) * corridor.sin + corridor.half_length
         extent = box.half_length * abs(box.cos * corridor.cos + box.sin * corridor.sin)
@@ -85,7 +85,7 @@ def _leader(obstacles: _Obstacles, ego: Box, start: Array, end: Array) -> tuple[
     """The gap to the nearest obstacle that touches the ego or this stretch of corridor, and its speed along the ego."""
 
     def nearer(best: tuple[Array, Array], rows: Array, valid: Array) -> tuple[Array, Array]:
-        box = Box(*(field[rows] for field in obstacles.box))
+        box = obstacles.box.pick(rows)
         gaps = geometry.gap(ego, box)
         gaps = jnp.where((gaps == 0) | ((obstacles.first[rows] <= end) & (obstacles.last[rows] >= start)), gaps, np.inf)
         speed = (obstacles.speed[rows] * (box.cos * ego.cos + box.sin * ego.sin))[gaps.argmin()]
@@ -115,8 +115,7 @@ class IDMPlanner:
         def choose() -> Memory:
             lane = route.start_lane(lanes, observation.route, observation.ego.body, ego[:3])
             limit = jnp.where(lanes.speed_limit[lane] > 0, lanes.speed_limit[lane], self.fallback_speed)
-            speed = geometry.norm(ego[State.VX : State.VY + 1])
-            return Memory(route.search(lanes, observation.route, lane), jnp.maximum(limit, speed))
+            return Memory(route.search(lanes, observation.route, lane), jnp.maximum(limit, speed_of(ego)))
 
         # A loop that runs at most once: unlike `cond`, it is also skipped under `vmap`.
         return jax.lax.while_loop(lambda memory: memory.target_speed == 0, lambda _: choose(), memory)

@@ -19,10 +19,6 @@ FRACTIONS = np.float32([0.2, 0.4, 0.6, 0.8, 1.0])  # of the speed limit
 _OBJECT_CHUNK, _EDGE_CHUNK, _LANE_CHUNK = 2, 32, 4
 
 
-def _each(boxes: Box, index: object) -> Box:
-    return Box(*(field[index] for field in boxes))
-
-
 class _Corridor(NamedTuple):
     """A stretch of path at the ego's width, with round joins and square ends."""
 
@@ -31,7 +27,7 @@ class _Corridor(NamedTuple):
     valid: Bool[Array, "segment"]
 
     def touches(self, boxes: Box) -> Bool[Array, "..."]:
-        boxes = _each(boxes, (..., None))
+        boxes = boxes.pick(..., None)
         at_join = geometry.squared_distance_to_box(self.joins[:, 0], self.joins[:, 1], boxes)
         return (self.valid & (geometry.overlap(self.strips, boxes) | (at_join <= self.strips.half_width**2))).any(-1)
 
@@ -69,7 +65,7 @@ def _objects_at(forecast: Forecast, rows: Array, time: Array) -> Box:
 def _object_arcs(path: Path, corridor: _Corridor, forecast: Forecast, times: np.ndarray) -> Array:
     """An object moves along its own axis, so all it sweeps is one box. Only if that touches are its steps tested."""
     objects = forecast.objects
-    swept = _each(_objects_at(forecast, np.arange(len(objects.kind)), times[-1] / 2), np.s_[:, 0])
+    swept = _objects_at(forecast, np.arange(len(objects.kind)), times[-1] / 2).pick(..., 0)
     swept = swept._replace(half_length=swept.half_length + geometry.norm(objects.velocity[:, 0]) * times[-1] / 2)
 
     def place(arcs: Array, rows: Array, _: Array) -> Array:
@@ -116,8 +112,8 @@ def _nearest_object(ego: Box, arc: Array, arcs: Array, forecast: Forecast, chose
     """The gap to the nearest object ahead and its speed along the ego's heading, stacked."""
 
     def closer(best: Array, rows: Array, _: Array) -> Array:
-        others = _each(_objects_at(forecast, rows, time), np.s_[:, 0])
-        gaps = jnp.where(arcs[:, None, rows] > arc[..., None], geometry.gap(_each(ego, (..., None)), others), jnp.inf)
+        others = _objects_at(forecast, rows, time).pick(..., 0)
+        gaps = jnp.where(arcs[:, None, rows] > arc[..., None], geometry.gap(ego.pick(..., None), others), jnp.inf)
         row = gaps.argmin(axis=-1)
         alignment = others.cos[row] * ego.cos + others.sin[row] * ego.sin
         found = jnp.stack([gaps.min(axis=-1), geometry.norm(forecast.objects.velocity[rows, 0])[row] * alignment])
@@ -128,7 +124,7 @@ def _nearest_object(ego: Box, arc: Array, arcs: Array, forecast: Forecast, chose
 
 def _nearest_red(ego: Box, arc: Array, arcs: Array, forecast: Forecast, edges: _RedEdges) -> Array:
     def closer(best: Array, rows: Array, _: Array) -> Array:
-        gaps = geometry.gap(_each(ego, (..., None)), geometry.segment_box(forecast.outlines.segments[rows]))
+        gaps = geometry.gap(ego.pick(..., None), geometry.segment_box(forecast.outlines.segments[rows]))
         ahead = arcs[:, None, edges.owner[rows]] > arc[..., None]
         return jnp.minimum(best, jnp.where(ahead, gaps, jnp.inf).min(axis=-1))
 

@@ -13,7 +13,7 @@ import numpy as np
 from common import geometry
 from common.arrays import Array, Bool, Float, Int, Key, StaticInt
 from common.method import Params, Plan
-from common.scene import DT, Observation, Scene, State
+from common.scene import DT, Observation, Scene, State, speed_of
 from common.score import comfort, pdms
 from common.sim import pdm_candidates, pdm_forecast, route
 from common.sim.pdm_forecast import Excused, Forecast
@@ -82,7 +82,7 @@ def choose(
     ego, objects = observation.ego, forecast.tracks(pdms.OBJECT_STEPS)
     world = pdms.World(ego.state[-1], ego.body, objects, observation.map, observation.route, centreline.poses[:, :2])
     drives = pdms.drive(world, candidates[:, : pdms.STEPS + 1], rules)
-    lawful = (geometry.norm(drives.states[..., State.VX : State.VY + 1]) <= speed_cap).all(axis=1)
+    lawful = (speed_of(drives.states) <= speed_cap).all(axis=1)
     multiplier = drives.multiplier(rules) * lawful
     scores = pdms.aggregate(drives, multiplier, (multiplier * drives.raw_progress).max(), rules)[1]
     return Choice(candidates, scores, drives)
@@ -131,7 +131,7 @@ class PDMClosed:
         chain = jnp.where(state.chain[0] >= 0, state.chain, route.search(lanes, observation.route, lane))
         centreline = route.path_along(lanes, chain, ego[:3], self.points)
         choice, excused = decide(observation, centreline, speed_limit(observation, lane), self.settings, state.excused)
-        brakes = choice.collides_soon & (geometry.norm(ego[State.VX : State.VY + 1]) <= self.brake_below)
+        brakes = choice.collides_soon & (speed_of(ego) <= self.brake_below)
         return plan_of(jnp.where(brakes, emergency_stop(ego, self.settings.steps), choice.best)), Memory(chain, excused)
 
 

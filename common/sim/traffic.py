@@ -10,7 +10,7 @@ import numpy as np
 from common import geometry
 from common.arrays import Array, Bool, Float, Int
 from common.geometry import Box
-from common.scene import DT, Light, Scene, State, Tracks
+from common.scene import DT, Light, Scene, Tracks, speed_of
 from common.sim import traffic_leaders, traffic_paths, traffic_start
 from common.sim.idm_law import TRAFFIC
 from common.sim.traffic_leaders import Bodies, Followers
@@ -150,8 +150,7 @@ def _surroundings(
     boxes = geometry.box(pose, scene.objects.size[order]), scene.ego.body.box(ego[:3]), setting.stop_lines
     box = Box(*map(jnp.hstack, zip(*boxes, strict=True)))
     rest = len(box.x) - count
-    speed = jnp.pad(agents.speed * agents.active, (0, rest))
-    speed = speed.at[len(order)].set(geometry.norm(ego[State.VX : State.VY + 1]))
+    speed = jnp.pad(agents.speed * agents.active, (0, rest)).at[len(order)].set(speed_of(ego))
     span = jnp.pad(agents.span * agents.active[:, None], ((0, rest), (0, 0)))
 
     exists = jnp.append(vehicle | (logged.valid & traffic_start.is_replayed(scene.objects))[order], True)

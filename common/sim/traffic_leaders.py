@@ -77,14 +77,14 @@ def _lower_bounds(rails: Rails, followers: Followers, bodies: Bodies) -> Float[A
     arcs = jnp.concatenate([reach, jnp.clip(path.knots, followers.ahead[:, :1], followers.ahead[:, 1:])], axis=1)
     points = jax.vmap(traffic_paths.point_at, (None, 0, 0))(rails, path, arcs)
     spans = _around(points[:, :-1], points[:, 1:], jnp.diff(arcs), own.box.half_width[:, None])
-    footprint = _grown(_grown(Box(*(field[:, 0] for field in spans)), own.box), followers.moved)
+    footprint = _grown(_grown(spans.pick(..., 0), own.box), followers.moved)
     footprint = Box(*(jnp.where(followers.active, *pair) for pair in zip(footprint, own.box, strict=True)))
     others = Box(*(field.at[:count].set(bound) for field, bound in zip(bodies.box, footprint, strict=True)))
     # As a loop this is one plain kernel on stored operands, which XLA vectorises. The last turn is the footprint's.
     sections = Box(*(jnp.vstack([field[:, 2:].T, own]) for own, field in zip(footprint, spans, strict=True)))
 
     def compare(least: Array, turn: tuple[Box, Array]) -> tuple[Array, None]:
-        apart = geometry.separation(Box(*(field[:, None] for field in turn[0])), others)
+        apart = geometry.separation(turn[0].pick(..., None), others)
         bound = jnp.where(least <= 0, jnp.maximum(apart, 0.0), jnp.inf)
         return jnp.where(turn[1], bound, jnp.minimum(least, apart)), None
 
@@ -112,7 +112,7 @@ def _footprint(rails: Rails, path: Path, body: Bodies, size: int) -> tuple[Box, 
 def _measure(rails: Rails, pair: Followers, bodies: Bodies, size: int) -> tuple[Array, Array, Array]:
     """The gap from the first of a pair to the second (infinite if off its path), the lead speed, and if both fitted."""
     boxes, fits = jax.vmap(lambda path, body: _footprint(rails, path, body, size))(pair.path, bodies)
-    own, other, box = Box(*(field[0] for field in boxes)), Box(*(field[1, :, None] for field in boxes)), bodies.box
+    own, other, box = boxes.pick(0), boxes.pick(1, ..., None), bodies.box
     chords, starts = rails.chords[pair.path.pieces[0]], pair.path.starts[0]
     road, real = traffic_paths.strip(chords, starts, pair.ahead[0], box.half_width[0])
     gap = jnp.where((geometry.overlap(road, other) & real).any(), geometry.gap(own, other).min(), jnp.inf)

@@ -62,7 +62,7 @@ def place(scene: Scene, rails: Rails) -> Placement:
     point = rails.lines.point_on(segment, rails.lines.arc[rails.lines.offsets[lane]] + arc)
     pose = jnp.where(lane[:, None] >= 0, jnp.column_stack([point, rails.heading[segment]]), logged)
     boxes = geometry.box(pose, objects.size)
-    clash = geometry.overlap(Box(*(field[:, None] for field in boxes)), boxes)
+    clash = geometry.overlap(boxes.pick(..., None), boxes)
     blocked = (clash & present & is_replayed(objects)).any(axis=1)
     free = (lane >= 0) & ~blocked & ~geometry.overlap(scene.ego.body.box(scene.ego.pose[now]), boxes)
 
