@@ -53,9 +53,7 @@ class Served:
         self.on_cpu = jax.default_backend() == "cpu"
         config = default_config("small" if self.on_cpu else "paper")
         config.pretrained.update(vit="", decoder="")
-        config.update_from_flattened_dict(
-            settings | {"precision": precision or ("float32" if self.on_cpu else "bfloat16")}
-        )
+        config.update_from_flattened_dict(settings | {"precision": precision or config.precision})
         method, self._scratch = build_method(config), tempfile.TemporaryDirectory()
         self.planner: Planner = method.planner
         self.params: Params = jax.device_get(method.init(jax.random.key(0)))
