@@ -2,26 +2,15 @@
 
 import csv
 import json
-import os
-import pathlib
-import subprocess
-import sys
 
 import pytest
 
 from tests.data.argoverse_files import write_scenario
+from tests.experiments.commands import command
 from tests.planr1_setup import MICRO
 
-ROOT = pathlib.Path(__file__).parents[2]
 TINY = "--config=configs/vd_grpo.py:tiny"
 ARGOVERSE = "--config.data.source=argoverse2", "--config.data.path=logs"
-
-
-def command(folder, name, *flags):
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
-    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
-    arguments = [sys.executable, "-m", f"experiments.{name}", *flags]
-    return subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 
 
 def refusal(folder, *arguments):
@@ -108,7 +97,7 @@ def test_evaluate_scores_a_run_on_episodes_cut_to_their_logs(trained):
     assert (rows[0]["protocol"], rows[0]["version"]) == ("nr_cls", "nuplan-devkit 1.2.2")
     mean = sum(float(row["nr_cls"]) for row in rows) / len(rows)
     assert result["stages"][0]["scores"]["nr_cls"]["mean"] == pytest.approx(mean, abs=1e-5)
-    assert "--out is 'scored'" in refusal(folder, "evaluate", "--workdir=run", "--out=scored")
+    assert f"--out is '{folder / 'scored'}'" in refusal(folder, "evaluate", "--workdir=run", "--out=scored")
 
 
 def test_benchmark_ends_with_a_line_of_json(tmp_path):
