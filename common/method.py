@@ -6,11 +6,16 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import optax
 
-from common.arrays import Array, Bool, Float, Int, Key, StaticInt, UInt8
+from common.arrays import Array, Bool, Float, Int, Key, Shaped, StaticInt, UInt8
 from common.scene import Observation, Scene, View
 
 Params = dict[str, Any]  # nested dicts of arrays, by part: networks, frozen copies of them, and fitted assets
 Terms = dict[str, tuple[Array, Array]]  # name -> (sum, count)
+
+
+def term(values: Shaped[Array, "*shape"], counted: Bool[Array, "*shape"]) -> tuple[Array, Array]:
+    """The sum and count that stand for a masked mean."""
+    return values.sum(where=counted), counted.sum()
 
 
 class Plan(NamedTuple):
@@ -106,13 +111,14 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A method also has its own held-out score, "reward": `judge` scores what `drive`, or a baseline, makes of a
-    scene that is cut by `view`."""
+    """`view` cuts the scenes that its planner is shown outside the official protocols. A method may have its own
+    held-out score, "reward": `judge` scores what `drive`, or a baseline, makes of such a scene."""
 
     init: Callable[[Array], Params]  # from a key; it may hold assets already
     stages: tuple[Stage, ...]
     planner: Planner
     view: View
-    drive: Callable[[Params, Scene], Any]
-    judge: Callable[[Scene, Any], Outcome]
-    baselines: Mapping[str, Callable[[Params, Scene], Any]]
+    drive: Callable[[Params, Scene], Any] | None = None
+    judge: Callable[[Scene, Any], Outcome] | None = None
+    baselines: Mapping[str, Callable[[Params, Scene], Any]] = dataclasses.field(default_factory=dict)
+    training_only: tuple[str, ...] = ()  # parts of the parameters that the planner and `drive` are not given

@@ -1,4 +1,4 @@
-"""MAPLE: pretraining, rollout imitation, then RL by latent multi-agent play. Presets: tiny, small, paper.
+"""MAPLE: pretraining, rollout imitation, then RL by latent multi-agent play. Presets: tiny, small, vector, paper.
 
 python -m experiments.train --config=configs/maple.py
 """

@@ -108,7 +108,7 @@ def start_jax(cache_dir: str | None, *, quick_compile: bool = False) -> None:
     """Keeps compiled programs beside the data, and on a CPU makes each core a device, which suits small networks."""
     import jax
 
-    from common.data.store import cache_folder
+    from common.data.source import cache_folder
 
     if quick_compile:
         jax.config.update("jax_disable_most_optimizations", True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from common import geometry
 from common.arrays import Array, Bool, Float, Int, Key
-from common.method import Params, Terms
+from common.method import Params, Terms, term
 from common.rl.objective import log_probability
 from common.scene import Kind, Scene
 from common.score.road import clearance
@@ -23,10 +23,6 @@ from maple_jax.world import Actors, World
 
 _NEAR, _LATERAL_GAP, _LONGITUDINAL_GAP, _EDGE_GAP, _SURROUNDINGS = 3.0, 1.5, 3.0, 1.0, 5.0  # metres
 _MOTION_WEIGHT = 0.25
-
-
-def _over(values: Array, counted: Array) -> tuple[Array, Array]:
-    return values.sum(where=counted), counted.sum()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,9 +79,9 @@ class Imitation:
             terms
             | self.pretraining.transition(network, context, made.hidden[0], world, actors)
             | {
-                "background": _over(motion, known[:, drivers:]),
-                "style": _over(-guessed, known[0, 1:drivers, 0]),
-                "path": _over(abs(network.path(made.hidden[0, 0]) - path).sum(axis=-1), on_path),
+                "background": term(motion, known[:, drivers:]),
+                "style": term(-guessed, known[0, 1:drivers, 0]),
+                "path": term(abs(network.path(made.hidden[0, 0]) - path).sum(axis=-1), on_path),
                 "reactive_agents": ((actors.track[1:drivers] >= 0).sum(), one),
             }
         )
@@ -117,9 +113,9 @@ class Imitation:
             "vae": ((kl * weight * whole).sum(), (weight * whole).sum()),
             "regression": ((error[:, 0] * counted).sum(), counted.sum()),
             "mean_regression": ((error[:, 1] * counted).sum(), counted.sum()),
-            "ego_error": _over(missed[1], known[0, 0]),
+            "ego_error": term(missed[1], known[0, 0]),
             # RL can only choose among plans that the latent tells apart.
-            "latent_spread": _over(geometry.norm(jax.lax.stop_gradient(plans[0, 0] - plans[0, 1]))[:, -1], whole[0]),
+            "latent_spread": term(geometry.norm(jax.lax.stop_gradient(plans[0, 0] - plans[0, 1]))[:, -1], whole[0]),
         }, plans[:, 1]
 
 
@@ -146,4 +142,4 @@ def _safety_terms(
         known & (tracks.kind[track] != Kind.PEDESTRIAN)[:, None, None] & world.scene.covers(points, _SURROUNDINGS)
     )
     boundary = jax.nn.relu(_EDGE_GAP - clearance(points, world.scene.map.road_edges))
-    return {"collision": _over(collision, known), "boundary": _over(boundary, on_wheels)}
+    return {"collision": term(collision, known), "boundary": term(boundary, on_wheels)}

@@ -9,7 +9,7 @@ import optax
 
 from common import geometry
 from common.arrays import Array, Bool, Float, Int
-from common.method import Terms
+from common.method import Terms, term
 from maple_jax.percept import Line, Lines, Objects, Percept, Signal
 from maple_jax.perception import Detections, box_code
 
@@ -70,7 +70,7 @@ def losses(found: Detections, labels: Labels) -> tuple[Terms, Int[Array, "query"
     lit, moving = _focal(found.light_logits[pairs.argmax(axis=1)], wanted).sum(axis=-1), labels.motion_valid
     return {
         "detection": (_OBJECT_FOCAL * detection, objects.valid.sum()),
-        "motion": (_MOTION_WEIGHT * moved.sum(where=moving), moving.sum()),
+        "motion": term(_MOTION_WEIGHT * moved, moving),
         "map": (_LINE_FOCAL * mapped, lines.valid.sum()),
         # Lines without a signal are many and easy, so they add to the sum but not to the count.
         "light": (_LIGHT_FOCAL * lit.sum(where=lines.valid), (lines.valid & (lines.signal != Signal.NONE)).sum()),

@@ -13,7 +13,7 @@ from common.scene import View
 from common.sim import cameras
 from common.sim.course import CONTROLLERS
 from common.train.cameras import check_sight
-from common.train.config import require_at_least
+from common.train.config import require_at_least, require_at_most, require_choices
 from common.train.optimiser import Schedule
 from maple_jax import settings, styles
 from maple_jax.assess import Assessor
@@ -40,7 +40,7 @@ def build(config: ConfigDict) -> Method:
     )
     _check(config)
     future, least = planner.rollout.future, settings.RolloutSettings(planner.rollout.steps).future
-    view = cameras.with_layers(View(planner.rig.history, future, least, _RADIUS, road_edges=(128, 1024)))
+    view = cameras.with_layers(View(planner.sensors.history, future, least, _RADIUS, road_edges=(128, 1024)))
     pretraining = Pretraining(planner, settings.TeachingSettings(**config.teaching))
     imitation = Imitation(pretraining)
     reinforcement = Reinforcement(imitation, settings.RewardSettings(**config.reward), settings.RLSettings(**config.rl))
@@ -81,7 +81,7 @@ def build(config: ConfigDict) -> Method:
         ),
     )
     init = functools.partial(planner.initial, **config.pretrained)
-    return Method(init, stages, planner, view, assessor.drive, lambda _, outcome: outcome, {})
+    return Method(init, stages, planner, view, assessor.drive, lambda _, outcome: outcome, {}, ("reference",))
 
 
 def _check(config: ConfigDict) -> None:
@@ -96,13 +96,10 @@ def _check(config: ConfigDict) -> None:
         {"perception.objects": sight.object_queries, "perception.lines": sight.map_queries} if not sight.vector else {}
     )
     most |= {"rollout.executed": settings.WAYPOINTS - 1, "teaching.forcing": 1, "rl.hard_share": 1}
-    for field, bound in most.items():
-        require(config[field] <= bound, field, config[field], f"at most {bound}")
+    require_at_most(config, most)
     require(sight.width % sight.heads == 0, "perception.width", sight.width, f"a multiple of its {sight.heads} heads")
     require(0 < sight.threshold < 1, "perception.threshold", sight.threshold, "above 0 and below 1")
     require(not (sight.vector and sight.blank_images), "perception.blank_images", True, "false in vector mode")
     require(len(config.teaching.jitter) == 2, "teaching.jitter", config.teaching.jitter, "(metres, radians)")
-    require(config.rl.credit in ("team", "agent"), "rl.credit", config.rl.credit, "team or agent")
-    controller = config.serving.controller
-    require(controller in CONTROLLERS, "serving.controller", controller, f"one of {', '.join(CONTROLLERS)}")
+    require_choices(config, {"rl.credit": ("team", "agent"), "serving.controller": CONTROLLERS})
     require(config.decoder.expert_width == 0, "decoder.expert_width", config.decoder.expert_width, "0")

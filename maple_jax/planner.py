@@ -11,7 +11,7 @@ from flax import traverse_util
 from common.arrays import Array, Key, StaticInt
 from common.method import Params, Plan
 from common.nn import huggingface, pretrained
-from common.nn.blueprint import Blueprint
+from common.nn.blueprint import Blueprint, init_parts
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViT, ViTSettings
 from common.scene import Observation
@@ -33,7 +33,7 @@ class Maple:
     """Parameters have the parts "vision" (the ViT), "perception" and "policy"; with LoRA also "language", which is the
     frozen rest of the policy; and after their stages the "styles" and the frozen "reference"."""
 
-    rig: cameras.Rig
+    sensors: cameras.Rig
     vit: ViTSettings
     perception: PerceptionSettings
     decoder: DecoderSettings
@@ -47,18 +47,22 @@ class Maple:
     def _blueprints(self) -> dict[str, Blueprint[Any]]:
         policy = self.model, self.rollout, self.perception, self.decoder, jnp.dtype(self.precision)
         sight: dict[str, Any] = {
-            "vision": functools.partial(ViT, self.vit, (self.rig.height, self.rig.width)),
+            "vision": functools.partial(ViT, self.vit, (self.sensors.height, self.sensors.width)),
             "perception": functools.partial(Perception, self.perception, self.vit.width, self.vit.remat),
         }
         makers = {"policy": functools.partial(Network, *policy)} | ({} if self.perception.vector else sight)
         return {name: Blueprint(make) for name, make in makers.items()}
 
     @property
+    def rig(self) -> cameras.Rig | None:
+        return None if self.perception.vector else self.sensors
+
+    @property
     def trainable(self) -> tuple[str, ...]:
         return tuple(self._blueprints)
 
     def init(self, key: Key[Array, ""]) -> Params:
-        params = {name: b.init(jax.random.fold_in(key, i)) for i, (name, b) in enumerate(self._blueprints.items())}
+        params = init_parts(self._blueprints, key)
         if self.model.lora_rank:
             language = params["policy"]["decoder"]
             params["policy"]["decoder"] = {"layers": {"lora": language["layers"].pop("lora")}}
@@ -74,7 +78,7 @@ class Maple:
             params["policy"]["instructions"] = pretrained.instructions(decoder, self.model.instruction_tokens)
             params["language" if self.model.lora_rank else "policy"]["decoder"] = huggingface.load_decoder(decoder)[1]
         if vit:
-            params["vision"] = huggingface.load_vit(vit, (self.rig.height, self.rig.width))[1]
+            params["vision"] = huggingface.load_vit(vit, (self.sensors.height, self.sensors.width))[1]
         return jax.device_get(params)
 
     def network(self, params: Params, part: str = "policy") -> Network:
@@ -84,7 +88,7 @@ class Maple:
         """Real images if the observation has them, and rendered ones if not. Only vector mode keeps boxes and map."""
         if self.perception.vector:
             return observation
-        return cameras.sense(self.rig, observation, blank=self.perception.blank_images)
+        return cameras.sense(self.sensors, observation, blank=self.perception.blank_images)
 
     def perceive(self, params: Params, sensed: Observation) -> tuple[Percept, Detections | None]:
         settings, ego = self.perception, sensed.ego
@@ -93,9 +97,7 @@ class Maple:
             return Percept(*true, None, ego.state[-1], ego.body.size, sensed.route.command), None
         assert sensed.cameras is not None
         vit, perception = (self._blueprints[name].bind(params[name]) for name in ("vision", "perception"))
-        images = sensed.cameras.images
-        patches = vit(images.reshape(-1, *images.shape[2:]), jnp.dtype(self.precision))
-        found = perception(patches.reshape(*images.shape[:2], *patches.shape[1:]), sensed)
+        found = perception(vit(sensed.cameras.images, jnp.dtype(self.precision)), sensed)
         return believed(found, sensed, settings), found
 
     def init_state(self) -> None:

@@ -1,14 +1,13 @@
-"""MAPLE's config at three sizes. The dataclasses that each section is made from document its fields."""
+"""MAPLE's config at three sizes, and `small` on true boxes and map. `settings.py` documents the fields."""
 
 from dataclasses import asdict
 
 from ml_collections import ConfigDict
 
-from common.errors import require
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.sim.cameras import Rig
-from common.train.config import SMOKE_TEST, base_config
+from common.train.config import SMOKE_TEST, base_config, with_preset
 from common.train.optimiser import Schedule
 from maple_jax import settings
 
@@ -116,11 +115,11 @@ _TINY = _SMALL | {
     "eval.episodes": 10,
     "eval.baselines": (),
 }
-PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
+_VECTOR = _SMALL | {"perception.vector": True, "pretrain.steps": 300, "imitate.steps": 3000}
+PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "vector": _VECTOR, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:
-    require(preset in PRESETS, "The preset", preset, f"one of {', '.join(PRESETS)}")
     config = base_config("maple_jax.method:build")
     config.rig, config.vit, config.decoder = asdict(_RIG), asdict(_VIT_LARGE), asdict(_QWEN)
     config.perception, config.model = asdict(settings.PerceptionSettings()), asdict(settings.ModelSettings())
@@ -133,5 +132,10 @@ def default_config(preset: str = "small") -> ConfigDict:
     config.eval.update(
         protocols=("route",), episodes=220, replan_hz=2.0, baselines=("constant_velocity", "along_route")
     )
-    config.update_from_flattened_dict(PRESETS[preset])
-    return config
+    return with_preset(config, PRESETS, preset)
+
+
+def reactive_agents(preset: str, count: int) -> dict[str, int]:
+    """Overrides for another number of them. The rest become background, so the planner sees as many agents as ever."""
+    rollout = default_config(preset).rollout
+    return {"rollout.reactive": count, "rollout.background": rollout.reactive + rollout.background - count}

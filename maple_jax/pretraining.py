@@ -9,7 +9,7 @@ import numpy as np
 
 from common import geometry
 from common.arrays import Array, Float, Key
-from common.method import Params, Terms
+from common.method import Params, Terms, term
 from common.scene import DT, Observation, Scene, State
 from maple_jax import labels, matching
 from maple_jax.agents import execute
@@ -76,7 +76,7 @@ class Pretraining:
         cast, executed = context.cast, network.rollout.executed
         target, known = world.targets(actors, cast.start, jnp.int32(0), self.settings)
         loss = network.tokens.transition_loss(hidden, cast, execute(cast.start, target, executed), context.atlas)
-        return {"state": (loss.sum(where=known[:, executed]), known[:, executed].sum())}
+        return {"state": term(loss, known[:, executed])}
 
     def loss(self, params: Params, lesson: Lesson, key: Key[Array, ""]) -> Terms:
         (_, network, context, actors), terms = self.see(params, lesson)

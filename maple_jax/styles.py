@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.cluster.vq import kmeans2
+import scipy
 
 from common import geometry
 from common.arrays import Array, Float, Int
@@ -41,7 +41,8 @@ def fit(count: int, settings: RolloutSettings, scenes: Iterator[Scene]) -> dict[
     spread = np.maximum(samples.std(axis=0), _LEAST_SPREAD)
     rng = np.random.default_rng(0)
     with warnings.catch_warnings(action="ignore"):  # few or equal samples leave clusters empty, which is harmless
-        centres = kmeans2(samples / spread + rng.normal(0, 1e-3, samples.shape), count, 30, minit="++", rng=rng)[0]
+        scaled = samples / spread + rng.normal(0, 1e-3, samples.shape)
+        centres = scipy.cluster.vq.kmeans2(scaled, count, 30, minit="++", rng=rng)[0]
     return {"centres": (centres * spread)[centres[:, 0].argsort()].astype(np.float32), "spread": spread}
 
 

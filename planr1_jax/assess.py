@@ -9,7 +9,7 @@ from common import geometry
 from common.arrays import Array, Bool, Float, StaticInt
 from common.method import Outcome, Params, Replay
 from common.scene import Scene, State
-from planr1_jax import inputs
+from planr1_jax import inputs, probes
 from planr1_jax.inputs import Agents
 from planr1_jax.planner import PlanR1
 from planr1_jax.reward import Drive, reward
@@ -21,6 +21,7 @@ class Driven(NamedTuple):
     agents: Agents
     drive: Drive
     complete: Bool[Array, ""]
+    probed: dict[str, Array] | None = None  # more scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Assessor:
     """The ways to drive a held-out scene."""
 
     planner: PlanR1
+    samples: int = 0  # for pass@k
+    top_k: int = 0
+    history_noise: tuple[float, ...] = ()
+
+    def drive(self, params: Params, scene: Scene) -> Driven:
+        probed = probes.pass_at_k(self.planner, params, scene, self.samples, self.top_k) if self.samples else {}
+        probed |= probes.world_errors(self.planner, params, scene, self.history_noise) if self.history_noise else {}
+        return self.greedy(params, scene)._replace(probed=probed or None)
 
     def greedy(self, params: Params, scene: Scene) -> Driven:
         """The planner, among agents that the world model drives."""
@@ -44,7 +53,7 @@ class Assessor:
 
     def constant_velocity(self, params: Params, scene: Scene) -> Driven:
         """Straight on at the present speed, among replayed agents."""
-        agents, drive, complete = self.log(params, scene)
+        agents, drive, complete, _ = self.log(params, scene)
         distance = scene.ego.state[scene.present, State.VX] * TOKEN_SECONDS * jnp.arange(HORIZON + 1)
         straight = geometry.advance(drive.pose[0, 1], distance)
         return Driven(agents, drive._replace(pose=drive.pose.at[0, 1:].set(straight)), complete)
@@ -59,7 +68,7 @@ class Assessor:
 
 def judge(scene: Scene, driven: Driven) -> Outcome:
     """Always by the paper's reward, so that runs tuned on different rewards can be compared."""
-    agents, drive, complete = driven
+    agents, drive, complete, probed = driven
     earned = reward(scene, agents, drive, RewardSettings())
     terms = earned.terms
     broke = {name: (terms[name] == 0) & earned.alive for name in ("road", "collision", "obstacle")}
@@ -70,6 +79,7 @@ def judge(scene: Scene, driven: Driven) -> Outcome:
         "off_road": broke["road"].any(),
         **{name: terms[name].mean(where=earned.alive) for name in ("comfort", "ttc", "speed", "progress")},
         "complete": earned.complete & complete,
+        **(probed or {}),
     }
     front, rear, left, right = agents.extent.T
     centre = geometry.advance(drive.pose[:, 1:], ((front - rear) / 2)[:, None])

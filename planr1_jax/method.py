@@ -14,7 +14,7 @@ from common.method import Focus, Method, Params
 from common.nn.stack import REMAT
 from common.rl.advantages import ESTIMATORS
 from common.scene import View
-from common.train.config import require_at_least
+from common.train.config import require_at_least, require_choices
 from common.train.optimiser import Schedule
 from planr1_jax import published
 from planr1_jax.assess import Assessor, judge
@@ -48,7 +48,7 @@ def build(config: ConfigDict) -> Method:
             "vocabulary": functools.partial(fit_vocabulary, tokens=config.model.tokens, sample=config.vocabulary_scenes)
         },
     }
-    assessor = Assessor(planner)
+    assessor = Assessor(planner, config.eval.samples, config.rl.top_k, config.eval.history_noise)
     schedule = config.pretrain.to_dict()
     pretraining = Pretraining(planner, schedule.pop("label_smoothing"))
     tuning = FineTuning(planner, RLSettings(**config.rl), RewardSettings(**config.reward))
@@ -73,21 +73,19 @@ def build(config: ConfigDict) -> Method:
         return {"policy": jax.jit(planner.init)(key)}
 
     baselines = {"constant_velocity": assessor.constant_velocity, "log": assessor.log}
-    return Method(init, stages, planner, view, assessor.greedy, judge, baselines)
+    return Method(init, stages, planner, view, assessor.drive, judge, baselines)
 
 
 def _check(config: ConfigDict) -> None:
     least = {"model.tokens": 2, "inputs.lane_points": 2, "rl.group": 2, "vocabulary_scenes": 1, "reward.substeps": 1}
     least |= {f"model.{name}": 1 for name in ("width", "heads", "blocks", "ffn_width", "edge_width", "window")}
     least |= {f"inputs.{name}": 1 for name in ("agents", "plan_agents", "lanes", "links_per_lane")}
-    least |= {"crop.radius": 20, "rl.screened": 1}
+    least |= {"crop.radius": 20, "rl.screened": 1, "eval.samples": 0}
     require_at_least(config, ("model", "inputs", "reward", "rl", "crop"), least)
     for field in ("model.dropout", "pretrain.label_smoothing", "inputs.route_focus", "rl.hard_share"):
         require(0 <= config[field] < 1, field, config[field], "at least 0 and under 1")
     choices = {"rl.estimator": tuple(ESTIMATORS), "rl.normalise": ("constant", "std"), "rl.traffic": ("model", "log")}
-    choices["model.remat"] = tuple(REMAT)
-    for field, accepted in choices.items():
-        require(config[field] in accepted, field, config[field], f"one of {', '.join(accepted)}")
+    require_choices(config, choices | {"model.remat": tuple(REMAT)})
 
     model, reward = config.model, config.reward
     require(model.width % model.heads == 0, "model.heads", model.heads, f"a divisor of model.width ({model.width})")
@@ -102,6 +100,9 @@ def _check(config: ConfigDict) -> None:
         plugins.resolve(name, "reward.extra")
     total = reward.comfort + reward.ttc + reward.speed + reward.progress + sum(weight for _, weight in reward.extra)
     require(total > 0, "The sum of the reward's weights", total, "above 0")
+    noises = config.eval.history_noise
+    metres = all(isinstance(each, int | float) and each > 0 for each in noises)
+    require(metres, "eval.history_noise", noises, "metres above 0, such as 1,10")
     files = config.published
     together = bool(files.checkpoint) == bool(files.vocabulary)
     require(together, "published.vocabulary", files.vocabulary, "set when, and only when, published.checkpoint is")

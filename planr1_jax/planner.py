@@ -48,16 +48,16 @@ class PlanR1:
         elements = choose_elements(observation, near, self.inputs, self.model.hops)
         return Start(vocabulary, chosen, elements, history._replace(pose=anchored))
 
-    def imagine(self, params: Params, start: Start, horizon: int = HORIZON) -> Rollout:
-        """The greedy rollout of all agents."""
+    def imagine(self, params: Params, start: Start, **options: Any) -> Rollout:
+        """A rollout of all agents. The options are those of `roll_out`, and by default it is greedy."""
         if "world" not in params:
-            return roll_out(self.network(params["policy"]), None, start, horizon=horizon)
-        return roll_out(self.network(params["world"]), self.network(params["policy"]), start, horizon=horizon)
+            return roll_out(self.network(params["policy"]), None, start, **options)
+        return roll_out(self.network(params["world"]), self.network(params["policy"]), start, **options)
 
     def init_state(self) -> None:
         return None
 
     def plan(self, params: Params, state: None, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, None]:
         start = self.start(params["vocabulary"], observation, self.inputs.plan_agents)
-        rollout = self.imagine(params, start, self.horizon)
+        rollout = self.imagine(params, start, horizon=self.horizon)
         return Plan(rollout.nodes.pose[0], StaticInt(STRIDE), complete=rollout.complete.all()), state

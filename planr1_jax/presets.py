@@ -4,8 +4,7 @@ from dataclasses import asdict
 
 from ml_collections import ConfigDict
 
-from common.errors import require
-from common.train.config import SMOKE_TEST, base_config
+from common.train.config import SMOKE_TEST, base_config, with_preset
 from common.train.optimiser import Schedule
 from planr1_jax.settings import HORIZON, InputSettings, ModelSettings, RewardSettings, RLSettings
 
@@ -83,13 +82,14 @@ PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:
-    require(preset in PRESETS, "The preset", preset, f"one of {', '.join(PRESETS)}")
     config = base_config("planr1_jax.method:build")
     config.model, config.inputs = asdict(ModelSettings()), asdict(InputSettings())
     config.reward, config.rl = asdict(RewardSettings()), asdict(RLSettings())
     # A scene holds what is within `radius` metres of the ego or of the next `reach` metres of its route.
     config.crop = {"radius": 120.0, "reach": 0.0}
     config.serving = {"horizon": HORIZON}  # tokens of 0.5 s in a plan; training and `reward` always use 16
+    config.eval.samples = 0  # sampled drives of each held-out scene, for pass@k
+    config.eval.history_noise = ()  # metres of noise on the ego's past, under which the world model's error is measured
     config.vocabulary_scenes = 5000  # whose motions the vocabularies are built from
     config.pretrain = asdict(Schedule(steps=450_000, epochs=32.0, batch_size=64, learning_rate=3e-4, warmup=0.125))
     config.pretrain.label_smoothing = 0.1
@@ -98,5 +98,4 @@ def default_config(preset: str = "small") -> ConfigDict:
         "checkpoint": "",  # a Lightning .ckpt of the authors' to start from; it needs the `paper` model
         "vocabulary": "",  # the .pt file of tokens that goes with it
     }
-    config.update_from_flattened_dict(PRESETS[preset])
-    return config
+    return with_preset(config, PRESETS, preset)

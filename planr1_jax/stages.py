@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from common.arrays import Array, Bool, Float, Key
-from common.method import Params, Terms
+from common.method import Params, Terms, term
 from common.rl import objective
 from common.rl.advantages import ESTIMATORS
 from common.scene import Scene
 from planr1_jax.inputs import keyframes
 from planr1_jax.planner import PlanR1
-from planr1_jax.reward import Drive, reward
-from planr1_jax.rollout import Rollout, Start, roll_out, score_ego
+from planr1_jax.reward import Drive, Reward, reward
+from planr1_jax.rollout import Rollout, Start, score_ego
 from planr1_jax.settings import HISTORY, RewardSettings, RLSettings
 from planr1_jax.tokens import Nodes, first_minimum, tokenise
 
@@ -51,8 +51,8 @@ class Pretraining:
         cross_entropy = jax.nn.logsumexp(logits, axis=-1) - (wanted * logits).sum(axis=-1)
         correct = first_minimum(-logits) == target.token
         return {
-            "cross_entropy": (cross_entropy.sum(where=counted), counted.sum()),
-            "accuracy": (correct.sum(where=counted), counted.sum()),
+            "cross_entropy": term(cross_entropy, counted),
+            "accuracy": term(correct, counted),
             "complete": (cache.complete, jnp.array(1)),
         }
 
@@ -77,13 +77,13 @@ class FineTuning:
 
     def prepare(self, params: Params, scene: Scene, key: Key[Array, ""]) -> Group:
         start = self.planner.start(params["vocabulary"], scene.observe(), self.planner.inputs.agents)
-        world, policy = self.planner.network(params["world"]), self.planner.network(params["policy"])
         replay = logged_nodes(scene, start).during(slice(HISTORY, None)) if self.rl.traffic == "log" else None
-        keys = jax.random.split(key, self.rl.group)
-        rollouts = jax.vmap(lambda each: roll_out(world, policy, start, each, top_k=self.rl.top_k, replay=replay))(keys)
-        earned = jax.vmap(lambda nodes: reward(scene, start.agents, drive_of(start, nodes), self.reward))(
-            rollouts.nodes
-        )
+
+        def sample(key: Array) -> tuple[Rollout, Reward]:
+            rollout = self.planner.imagine(params, start, key=key, top_k=self.rl.top_k, replay=replay)
+            return rollout, reward(scene, start.agents, drive_of(start, rollout.nodes), self.reward)
+
+        rollouts, earned = jax.vmap(sample)(jax.random.split(key, self.rl.group))
         scale = self.rl.scale if self.rl.normalise == "constant" else None
         logged = {
             "reward": (earned.total.sum(where=earned.alive), jnp.array(earned.total.size)),
@@ -101,6 +101,4 @@ class FineTuning:
             "kl": objective.sampled_kl(log_prob, group.rollouts.reference_log_prob),
             "entropy": -log_prob,
         }
-        return {
-            name: (term.sum(where=group.counted), group.counted.sum()) for name, term in terms.items()
-        } | group.logged
+        return {name: term(values, group.counted) for name, values in terms.items()} | group.logged

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from common import geometry
 from common.arrays import Float
@@ -37,7 +37,7 @@ def k_disk(motions: Float[np.ndarray, "motion 3"], kind: Kind, tokens: int) -> F
     half = random.permutation(motions)[:100_000].astype(np.float64)
     observed = np.concatenate([half, half * _MIRROR])
     pool = np.concatenate([random.permutation(observed), _plausible(kind, 40 * tokens, random)])
-    tree, spacing = KDTree(_embed(pool)), _SPACING[kind]
+    tree, spacing = scipy.spatial.KDTree(_embed(pool)), _SPACING[kind]
     while True:
         chosen, left = _cover(pool, tree, spacing, tokens)
         if len(chosen) < tokens:
@@ -47,7 +47,9 @@ def k_disk(motions: Float[np.ndarray, "motion 3"], kind: Kind, tokens: int) -> F
         spacing *= 1.08
 
 
-def _cover(pool: np.ndarray, tree: KDTree, spacing: float, tokens: int) -> tuple[np.ndarray, np.ndarray]:
+def _cover(
+    pool: np.ndarray, tree: "scipy.spatial.KDTree", spacing: float, tokens: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Takes the first motion left, removes those within `spacing` of it, records their mean, and repeats."""
     left, chosen = np.ones(len(pool), bool), [np.zeros(3)]
     left[tree.query_ball_point(_embed(chosen[0]), spacing)] = False

@@ -13,7 +13,7 @@ from common.scene import View
 from common.score import pdms
 from common.sim import cameras
 from common.train.cameras import check_sight, require_divisor
-from common.train.config import require_at_least
+from common.train.config import require_at_least, require_at_most, require_choices
 from common.train.optimiser import Schedule
 from reflect_jax import assess, pretrained
 from reflect_jax.alternating import LONGEST_GAP
@@ -65,7 +65,7 @@ def build(config: ConfigDict) -> Method:
         ),
     )
     init = functools.partial(pretrained.initial, planner, **config.pretrained)
-    return Method(init, stages, planner, scored, assess.Assessor(planner).propose, assess.judge, {})
+    return Method(init, stages, planner, scored, assess.Assessor(planner).propose, assess.judge, {}, ("reference",))
 
 
 def _check(config: ConfigDict, planner: ReflectDrive) -> None:
@@ -78,8 +78,7 @@ def _check(config: ConfigDict, planner: ReflectDrive) -> None:
     require_at_least(config, sections, dict.fromkeys(ones, 1) | {"rl.goals": 2})
     most = dict.fromkeys(("serving.draft_rounds", "model.edit_slots", "rl.draft_rounds"), SLOTS - 2)
     most |= {"model.goal_top_k": grid.cells[0] * grid.cells[1], "loss.goal_visible": 1, "loss.stretch": 1}
-    for field, bound in most.items():
-        require(config[field] <= bound, field, config[field], f"at most {bound}")
+    require_at_most(config, most)
     require_divisor(config, "loss.field_pool", config.loss.field_pool, grid.cell, "grid.cell")
-    require(config.rl.credit in ("changed", "selected"), "rl.credit", config.rl.credit, "changed or selected")
+    require_choices(config, {"rl.credit": ("changed", "selected")})
     require(any(config.loss[name] for name in _LOSSES), "loss.dlm", 0, "above 0 if every other loss is 0")

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from common.arrays import Array, Int, Key, StaticInt, UInt8
+from common.arrays import Array, Int, Key, StaticInt
 from common.method import Params, Plan
-from common.nn.blueprint import Blueprint
+from common.nn.blueprint import Blueprint, init_parts
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViT, ViTSettings
 from common.scene import Observation
@@ -47,7 +47,7 @@ class ReflectDrive:
         }
 
     def init(self, key: Key[Array, ""]) -> Params:
-        return {name: each.init(jax.random.fold_in(key, i)) for i, (name, each) in enumerate(self._blueprints.items())}
+        return init_parts(self._blueprints, key)
 
     def network(self, weights: dict[str, Any]) -> Network:
         return self._blueprints["policy"].bind(weights)
@@ -57,12 +57,9 @@ class ReflectDrive:
         return cameras.sense(self.rig, observation, blank=self.model.blank_images)
 
     def perceive(self, params: Params, sensed: Observation) -> Percept:
-        images: UInt8[Array, "frame camera height width 3"] = sensed.cameras.images  # type: ignore[union-attr]
-        vit = self._blueprints["vision"].bind(params["vision"])
-        patches = vit(images.reshape(-1, *images.shape[2:]), jnp.dtype(self.precision))
-        return Percept(
-            patches.reshape(*images.shape[:2], *patches.shape[1:]), sensed.ego.state[-1], sensed.route.command
-        )
+        assert sensed.cameras is not None
+        patches = self._blueprints["vision"].bind(params["vision"])(sensed.cameras.images, jnp.dtype(self.precision))
+        return Percept(patches, sensed.ego.state[-1], sensed.route.command)
 
     def prefill(self, params: Params, sensed: Observation) -> tuple[Network, Context]:
         network = self.network(params["policy"])

@@ -5,11 +5,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from common.errors import require
 from common.nn.decoder import DecoderSettings
 from common.nn.vit import ViTSettings
 from common.sim.cameras import Rig
-from common.train.config import SMOKE_TEST, base_config
+from common.train.config import SMOKE_TEST, base_config, with_preset
 from common.train.optimiser import Schedule
 from reflect_jax.settings import LossSettings, ModelSettings, RLSettings, ServingSettings
 from reflect_jax.tokens import Grid
@@ -82,7 +81,6 @@ PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:
-    require(preset in PRESETS, "The preset", preset, f"one of {', '.join(PRESETS)}")
     config = base_config("reflect_jax.method:build")
     config.rig, config.grid = asdict(Rig()), asdict(Grid())
     config.vit, config.decoder, config.model = asdict(ViTSettings()), asdict(DecoderSettings()), asdict(ModelSettings())
@@ -93,5 +91,4 @@ def default_config(preset: str = "small") -> ConfigDict:
     config.supervised.vision_rate = 0.1  # the ViT's learning rate, as a share of the rest's
     config.reinforce = asdict(Schedule(steps=16_000, epochs=10.0, batch_size=64, learning_rate=1e-5, **shared))
     config.eval.update(protocols=("pdms",), episodes=3000, baselines=("constant_velocity", "log"))
-    config.update_from_flattened_dict(PRESETS[preset])
-    return config
+    return with_preset(config, PRESETS, preset)

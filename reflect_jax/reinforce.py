@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from common.arrays import Array, Bool, Float, Key
-from common.method import Params, Terms
+from common.method import Params, Terms, term
 from common.rl import objective
 from common.rl.advantages import centred_advantages
 from common.scene import Scene
@@ -86,7 +86,7 @@ class Reinforcement:
         valid = candidates.valid.repeat(settings.drafts)
         counted = valid & scores["complete"]  # a reward that missed part of the scene teaches nothing
         named = {"reward": scores["score"]} | {name: scores[name] for name in (*SUB_SCORES, "complete")}
-        logged = {name: (value.sum(where=valid), valid.sum()) for name, value in named.items()}
+        logged = {name: term(jnp.broadcast_to(value, valid.shape), valid) for name, value in named.items()}
         frozen = beliefs(reference, reference.context(percept), rollouts)
         return Group(
             percept, candidates, rollouts, frozen, centred_advantages(scores["score"], counted), counted, logged
@@ -102,7 +102,7 @@ class Reinforcement:
         shares = jax.nn.softmax(own.cells[group.goals.cell], where=counted.any(axis=1) | ~counted.any())
         gain = (shares * advantage.sum(axis=1) / jnp.maximum(counted.sum(axis=1), 1)).sum()
         terms = {
-            "kl": (objective.categorical_kl(own.slots, group.reference.slots).sum(where=selected), selected.sum()),
+            "kl": term(objective.categorical_kl(own.slots, group.reference.slots), selected),
             "goal": (-gain, one),
             "goal_kl": (objective.categorical_kl(own.cells, group.reference.cells), one),
         }

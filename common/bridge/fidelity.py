@@ -86,6 +86,6 @@ def half_precision_changes(run: Run, name: str, episodes: int) -> tuple[Interval
             planner, folder = in_precision(exact, precision), Path(scratch) / precision
             write_bundle(folder, Interface(planner, example), trained.params, onnx=False)
             bundled = protocols.Driver(precision, Bundled(planner, runtime.Runtime(folder)), trained.params, precision)
-            summary = study.compare([trained._replace(planner=exact), bundled], Path(scratch))
+            summary = study.compare([trained._replace(planner=exact), bundled], Path(scratch), Path(scratch), {})
             changes[precision] = summary.gains[precision][name]
     return summary.scores[trained.name][name], changes

@@ -1,14 +1,24 @@
 """Means with 95% intervals."""
 
+import functools
+
 import numpy as np
 import scipy
 
-from common.arrays import Int, Shaped
+from common.arrays import Int, Shaped, UInt8
 
 _RESAMPLES = 4000
 _FEWEST_GROUPS = 5
 
 Interval = dict[str, float | None]
+
+
+@functools.lru_cache(2)
+def _resamples(groups: int) -> UInt8[np.ndarray, "resample group"]:
+    """How often each group is drawn."""
+    random = np.random.default_rng(0)
+    draws = (random.integers(groups, size=groups) for _ in range(_RESAMPLES))
+    return np.stack([np.bincount(draw, minlength=groups).astype(np.uint8) for draw in draws])
 
 
 def interval(values: Shaped[np.ndarray, "scene"], groups: Int[np.ndarray, "scene"]) -> Interval:
@@ -18,9 +28,8 @@ def interval(values: Shaped[np.ndarray, "scene"], groups: Int[np.ndarray, "scene
     mean = float(sums.sum() / counts.sum())
     if len(sums) < _FEWEST_GROUPS:
         return {"mean": mean, "low": None, "high": None}
-    random = np.random.default_rng(0)
-    draws = (random.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
-    low, high = np.quantile([sums[draw].sum() / counts[draw].sum() for draw in draws], [0.025, 0.975])
+    drawn_sums, drawn_counts = (np.einsum("rg,g", _resamples(len(sums)), each) for each in (sums, counts))
+    low, high = np.quantile(drawn_sums / drawn_counts, [0.025, 0.975])
     return {"mean": mean, "low": float(low), "high": float(high)}
 
 

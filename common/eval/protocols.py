@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from common.scene import DT, Kind, Scene, Tracks, View
 from common.score import course as course_rules
 from common.score import nuplan, pdms
 from common.sim import cameras, closed_loop, course, course_drivers, idm_planner, pdm_closed, replay
+from common.sim.pdm_refine import Refined, at_every_step
 
 PLANNERS: dict[str, Callable[[], Planner]] = {
     "log": replay.Replay,
@@ -49,6 +50,7 @@ class Entry(NamedTuple):
     drive: Callable[[Params, Any], Any]
     params: Params
     digest: str
+    program: Hashable  # the same for entries whose functions are
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +71,10 @@ class Protocol:
     switches: Params = dataclasses.field(default_factory=dict)  # join the parameters, so protocols can share a program
 
     def admits(self, planner: Planner) -> bool:
-        """A course has no log to replay, and a logged scene no scripts to read."""
+        """A course has no log to replay, and a logged scene no scripts to read. A method's own protocol drives by
+        itself, so it would not post-process."""
+        if not self.steps:
+            return not isinstance(planner, Refined)
         return not isinstance(planner, closed_loop.Privileged if self.cases is Courses else course.Insider)
 
     def seen_by(self, planner: Planner) -> "Protocol":
@@ -78,7 +83,7 @@ class Protocol:
 
     def enter(self, driver: Driver) -> Entry:
         drive = functools.partial(self.drive, driver.planner)
-        return Entry(driver.name, drive, driver.params | self.switches, driver.digest)
+        return Entry(driver.name, drive, driver.params | self.switches, driver.digest, (self.drive, id(driver.planner)))
 
 
 def rule_based(name: str, field: str) -> Driver:
@@ -111,7 +116,7 @@ def official(
             name, "drivejax route 1", view, scenes, _drive_course, _judge_course, (), course.STEPS, *rates, Courses
         )
     else:
-        drive, view = functools.partial(_drive_episode, every), _for_planners(closed_loop.VIEW)
+        drive, view = _episodes(every), _for_planners(closed_loop.VIEW)
         protocol = Protocol(name, "nuplan-devkit 1.2.2", view, scenes, drive, _judge_episode, (), view.future, every, 1)
         protocol = dataclasses.replace(protocol, switches={"reactive": np.array(name == "r_cls")})
     entries = (protocol.enter(driver) for driver in baselines if protocol.admits(driver.planner))
@@ -124,14 +129,21 @@ def _for_planners(view: View) -> View:
 
 
 def of_run(settings: ConfigDict, method: Method) -> list[Protocol]:
-    """The method's own protocol, then the official ones that the `eval` section of a config names."""
-    entries = tuple(Entry(name, drive, {}, "") for name, drive in method.baselines.items())
-    own = Protocol(
-        "reward", "1", method.view, settings.scenes, lambda _, *rest: method.drive(*rest), method.judge, entries
-    )
+    """The method's own protocol if it has one, then the official ones that the `eval` section of a config names."""
     baselines = [rule_based(name, "eval.baselines") for name in settings.baselines]
     rest = settings.episodes, settings.replan_hz, baselines, ("eval.protocols", "eval.replan_hz")
-    return [own, *(official(name, *rest).seen_by(method.planner) for name in dict.fromkeys(settings.protocols))]
+    named = [official(name, *rest).seen_by(method.planner) for name in dict.fromkeys(settings.protocols)]
+    if (drive := method.drive) is None or method.judge is None:
+        require(bool(named), "eval.protocols", (), "one or more, as the method has no score of its own")
+        return named
+    entries = tuple(Entry(name, each, {}, "", each) for name, each in method.baselines.items())
+    own = Protocol("reward", "1", method.view, settings.scenes, lambda _, *rest: drive(*rest), method.judge, entries)
+    return [own, *named]
+
+
+@functools.cache  # so that both kinds of traffic have the same program
+def _episodes(every: int) -> Callable:
+    return functools.partial(_drive_episode, every)
 
 
 def _drive_episode(every: int, planner: Planner, params: Params, scene: Scene) -> nuplan.Episode:
@@ -166,9 +178,8 @@ def _propose(planner: Planner, params: Params, scene: Scene) -> Plan:
     if isinstance(planner, closed_loop.Privileged):
         state = planner.brief(params, scene, jnp.int32(0), start)
     plan = planner.plan(params, state, scene.observe(), jax.random.key(0))[0]
-    dense = pdms.densify(start if plan.start is None else plan.start, plan.poses, int(plan.stride))
-    keyframes = np.arange(pdms.KEYFRAME_STRIDE, pdms.STEPS + 1, pdms.KEYFRAME_STRIDE).clip(max=len(dense) - 1)
-    return Plan(dense[keyframes], StaticInt(pdms.KEYFRAME_STRIDE), complete=jnp.asarray(plan.complete))
+    keyframes = at_every_step(plan, start, pdms.STEPS)[pdms.KEYFRAME_STRIDE :: pdms.KEYFRAME_STRIDE]
+    return Plan(keyframes, StaticInt(pdms.KEYFRAME_STRIDE), complete=jnp.asarray(plan.complete))
 
 
 def _judge_proposal(scene: Scene, proposal: Plan) -> Outcome:

@@ -8,23 +8,16 @@ import numpy as np
 import plotly.offline
 
 from common.eval import pictures
-from common.eval.protocols import Driver
 from common.eval.study import Study
 from common.eval.table import tables
 
 _SHOWN = 2  # scenes of each kind, for each protocol
 
 
-def render(
-    result: dict[str, Any],
-    curves: Mapping[str, list[dict[str, int | float]]],
-    studies: Sequence[Study],
-    drivers: Sequence[Driver],
-) -> str:
+def render(result: dict[str, Any], curves: Mapping[str, list[dict[str, int | float]]], studies: Sequence[Study]) -> str:
     """Replays compare the last two drivers."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("common.eval", "."), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    names = [driver.name for driver in drivers[-2:]]
     return environment.get_template("report.html.jinja").render(
         result=result,
         tables=tables(result),
@@ -33,7 +26,7 @@ def render(
             for stage, points in curves.items()
             if points
         },
-        galleries={study.protocol.name: list(_gallery(study, names)) for study in studies},
+        galleries={study.protocol.name: list(_gallery(study, study.drivers[-2:])) for study in studies},
         plotly=plotly.offline.get_plotlyjs(),
     )
 

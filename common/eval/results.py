@@ -5,7 +5,6 @@ import importlib.metadata
 import itertools
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,7 +14,7 @@ from common.data import store
 from common.errors import InputError, require
 from common.eval import report
 from common.eval.protocols import Driver, Protocol
-from common.eval.study import Study
+from common.eval.study import Programs, Study
 from common.files import AnyPath, write_atomically
 
 
@@ -37,8 +36,9 @@ def write_results(
     for driver in drivers:
         stages.setdefault(driver.name, {"name": driver.name}).update(params_sha256=driver.digest or None, scores={})
     baselines: dict[str, Any] = {}
+    programs: Programs = {}
     for study in studies:
-        summary = study.compare(drivers, folder, kept)
+        summary = study.compare(drivers, folder, kept or folder / "scores", programs)
         for name, scores in summary.scores.items():
             (stages[name]["scores"] if name in stages else baselines.setdefault(name, {})).update(scores)
         for name, gains in summary.gains.items():
@@ -54,7 +54,7 @@ def write_results(
     }
     curves = {name: record["curves"] for name, record in (progress or {}).items()}
     hosts.on_leader(lambda: write_atomically(folder / "result.json", json.dumps(result, indent=1, allow_nan=False)))
-    hosts.on_leader(lambda: write_atomically(folder / "report.html", report.render(result, curves, studies, drivers)))
+    hosts.on_leader(lambda: write_atomically(folder / "report.html", report.render(result, curves, studies)))
     return result
 
 
@@ -65,7 +65,7 @@ def evaluate(
     split: str,
     parent: AnyPath,
     folder: AnyPath | None = None,
-) -> tuple[dict[str, Any], Path]:
+) -> tuple[dict[str, Any], AnyPath]:
     """Writes to `folder`, which must be new or empty, or else to one under `parent` that is named for the settings."""
     if folder:
         free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))

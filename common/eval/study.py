@@ -1,12 +1,14 @@
 """Running planners over the held-out scenes of one protocol."""
 
+import collections
 import csv
 import functools
 import hashlib
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ from common.scene import DT, View
 _AT_ONCE = 2
 
 Scores = dict[str, Float[np.ndarray, "scene"]]
+Programs = dict[Hashable, Any]
 
 
 class Summary(NamedTuple):
@@ -58,6 +61,7 @@ class Study:
         self.windows = _windows(protocol.cases, store, split, protocol.view, protocol.scenes)
         self.index = jax.tree.map(lambda column: column[self.windows.rows], self.windows.index)
         self.scores: dict[str, Scores] = {}
+        self.drivers: list[str] = []
         self._drives: dict[str, tuple[Any, Params]] = {}
         self._own = hosts.share(self.windows.rows)
         self._mesh, self._batch = inference_mesh(len(self._own))
@@ -75,16 +79,23 @@ class Study:
             "official": bool((steps == protocol.steps).all() and every == protocol.official_every),
         }
 
-    def compare(self, drivers: Sequence[Driver], folder: AnyPath, kept: AnyPath | None = None) -> Summary:
-        """Scores the baselines and `drivers`, unless their scores are `kept`, and writes a CSV row for each scene."""
-        kept = kept or folder / "scores"
-        entries = (*self.protocol.baselines, *map(self.protocol.enter, drivers))
-        for entry in entries:
-            params = jax.device_put(entry.params, jax.NamedSharding(self._mesh, WHOLE))
-            self._drives[entry.name] = over_scenes(entry.drive, self._mesh), params
-        # Compiling keeps one core busy, so programs compile side by side. The heavy ones are the last.
+    def compare(self, drivers: Sequence[Driver], folder: AnyPath, kept: AnyPath, programs: Programs) -> Summary:
+        """Scores the baselines and the `drivers` that the protocol admits, unless their scores are `kept`, and writes a
+        CSV row for each scene. Studies that are given the same `programs` trace and compile each only once."""
+        drivers = [driver for driver in drivers if self.protocol.admits(driver.planner)]
+        entries, self.drivers = (
+            (*self.protocol.baselines, *map(self.protocol.enter, drivers)),
+            [d.name for d in drivers],
+        )
+        turns = collections.defaultdict[Hashable, threading.Lock](threading.Lock)
+        # Compiling keeps one core busy, so different programs compile side by side. The heavy ones are the last.
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            pending = {entry.name: pool.submit(self._kept_or_measured, entry, kept) for entry in entries[::-1]}
+            pending = {}
+            for entry in entries[::-1]:
+                drive = programs.setdefault((entry.program, self._mesh), over_scenes(entry.drive, self._mesh))
+                self._drives[entry.name] = drive, jax.device_put(entry.params, jax.NamedSharding(self._mesh, WHOLE))
+                turn = turns[entry.program, jax.tree.structure(entry.params)]
+                pending[entry.name] = pool.submit(self._kept_or_measured, entry, kept, turn)
             own = hosts.together(lambda: [pending[entry.name].result() for entry in entries])
         self.scores = {entry.name: self._joined(part) for entry, part in zip(entries, own, strict=True)}
         hosts.on_leader(lambda: write_atomically(folder / f"{self.protocol.name}.csv", self._csv()))
@@ -139,21 +150,21 @@ class Study:
         )
         return hashlib.sha256(repr((programs, inputs)).encode()).hexdigest()[:16]
 
-    def _kept_or_measured(self, entry: Entry, folder: AnyPath) -> Scores:
-        rows, protocol = self._own, self.protocol
-        file = folder / f"{protocol.name}-{self._fingerprint(entry)}.json"
-        if not file.exists():
-            batches = []
-            title = f"{protocol.name}, {entry.name}"
-            with tqdm(desc=title, total=len(rows), unit="scene", leave=False, disable=not hosts.leads()) as bar:
-                for outcome in self._drive(entry.name, rows):
-                    batches.append(outcome.scores)
-                    batches[-2:-1] = jax.device_get(batches[-2:-1])  # stay one batch ahead of the device
-                    bar.update(min(self._batch, len(rows) - bar.n))
-            joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].astype(float).tolist(), *batches)
-            write_atomically(file, json.dumps(joined))
-        kept = json.loads(file.read_text())
-        return {self._full_name(name): np.array(values) for name, values in kept.items()}
+    def _kept_or_measured(self, entry: Entry, folder: AnyPath, turn: threading.Lock) -> Scores:
+        with turn:
+            file = folder / f"{self.protocol.name}-{self._fingerprint(entry)}.json"
+            if not file.exists():
+                write_atomically(file, json.dumps(self._measured(entry.name)))
+        return {self._full_name(name): np.array(values) for name, values in json.loads(file.read_text()).items()}
+
+    def _measured(self, name: str) -> dict[str, list[float]]:
+        batches, count, title = [], len(self._own), f"{self.protocol.name}, {name}"
+        with tqdm(desc=title, total=count, unit="scene", leave=False, disable=not hosts.leads()) as bar:
+            for outcome in self._drive(name, self._own):
+                batches.append(outcome.scores)
+                batches[-2:-1] = jax.device_get(batches[-2:-1])  # stay one batch ahead of the device
+                bar.update(min(self._batch, count - bar.n))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count].astype(float).tolist(), *batches)
 
     def _full_name(self, score: str) -> str:
         if not self.protocol.steps:
@@ -162,13 +173,14 @@ class Study:
 
     def _csv(self) -> str:
         text, protocol = io.StringIO(), self.protocol
-        names = list(next(iter(self.scores.values())))
+        names = list(dict.fromkeys(itertools.chain(*self.scores.values())))
+        labels = [self.label(place) | {"group": int(group)} for place, group in enumerate(self.index.group)]
         table = csv.writer(text, lineterminator="\n")
-        table.writerow(["protocol", "version", "planner", *self.label(0), *names])
+        table.writerow(["protocol", "version", "planner", *labels[0], *names])
         for planner, scores in self.scores.items():
-            for place in range(len(self.windows.rows)):
-                labels = protocol.name, protocol.version, planner, *self.label(place).values()
-                table.writerow([*map(as_cell, labels), *(f"{scores[name][place]:.6g}" for name in names)])
+            for place, label in enumerate(labels):
+                values = (f"{scores[name][place]:.6g}" if name in scores else "" for name in names)
+                table.writerow([*map(as_cell, (protocol.name, protocol.version, planner, *label.values())), *values])
         return text.getvalue()
 
 

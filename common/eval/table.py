@@ -18,7 +18,7 @@ def _cell(value: Interval, sign: str = "") -> str:
     return f"{value['mean']:{sign}.3f}{bounds}"
 
 
-def _protocol_of(score: str) -> str:
+def protocol_of(score: str) -> str:
     head = score.partition(".")[0]
     return head if head in OFFICIAL else "reward"
 
@@ -43,13 +43,14 @@ def _side_by_side(planner: str, scores: dict[str, Interval]) -> Table:
 
 def _table(protocol: str, about: dict[str, Any], columns: list[tuple[str, dict, str]], data: dict[str, Any]) -> Table:
     columns = [column for column in columns if protocol in column[1]]
-    own = (name for name in columns[0][1] if _protocol_of(name) == protocol and "/" not in name)
+    every = dict.fromkeys(name for _, scores, _ in columns for name in scores)
+    own = (name for name in every if protocol_of(name) == protocol and "/" not in name)
     names = sorted(own, key=lambda name: name != protocol)
     rows, warnings = [], []
     for name in names:
         short = name.rpartition(".")[2]
         if short not in ("invalid", "complete"):
-            rows.append([short, *(_cell(scores[name], sign) for _, scores, sign in columns)])
+            rows.append([short, *(_cell(each[name], sign) if name in each else "" for _, each, sign in columns)])
             continue
         for planner, scores, sign in columns:
             share = scores[name]["mean"] if short == "invalid" else 1 - scores[name]["mean"]

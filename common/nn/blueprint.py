@@ -1,7 +1,7 @@
 """Modules are Flax NNX, but their weights travel as plain nested dicts, so that ordinary JAX transforms apply."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -27,3 +27,7 @@ class Blueprint[Module: nnx.Module]:
     @functools.cached_property
     def _graph(self) -> nnx.GraphDef:
         return nnx.graphdef(nnx.eval_shape(lambda: self._make(nnx.Rngs(0))))
+
+
+def init_parts(blueprints: Mapping[str, Blueprint[Any]], key: Key[Array, ""]) -> dict[str, Any]:
+    return {name: each.init(jax.random.fold_in(key, place)) for place, (name, each) in enumerate(blueprints.items())}

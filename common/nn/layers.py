@@ -138,10 +138,10 @@ class MLP(nnx.Module):
         form = jnp.matmul(first, first.T, precision="highest") / first.shape[-1]
         variance = (jnp.matmul(flat, form, precision="highest") * flat).sum(axis=-1, keepdims=True)
         flat = jnp.concatenate([flat * jax.lax.rsqrt(jnp.abs(variance) + EPSILON), one], axis=-1)
-        hidden = jax.nn.relu(flat @ jnp.vstack([first * self.norm.scale[...], self.norm.bias[...]])).astype(dtype)
+        hidden = _project(flat, jnp.vstack([first * self.norm.scale[...], self.norm.bias[...]]))
 
         kernel, bias = (
             each[...] - each[...].mean(axis=-1, keepdims=True) for each in (self.last.kernel, self.last.bias)
         )
-        centred = hidden @ kernel.astype(dtype) + bias.astype(dtype)
+        centred = _project(jax.nn.relu(hidden).astype(dtype), kernel.astype(dtype)) + bias.astype(dtype)
         return standardise(centred, False).reshape(*x.shape[:-1], len(bias))

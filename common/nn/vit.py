@@ -96,10 +96,10 @@ class ViT(nnx.Module):
         self.norm = LayerNorm(settings.width, settings.epsilon)
 
     def __call__(
-        self, images: UInt8[Array, "image y x 3"] | Float[Array, "image y x 3"], dtype: DTypeLike = jnp.float32
-    ) -> Float[Array, "image rows columns width"]:
-        patches = self.tokens(images, dtype)[:, int(self.settings.class_token) :]
-        return patches.reshape(len(images), *self.positions.shape)
+        self, images: UInt8[Array, "*image y x 3"] | Float[Array, "*image y x 3"], dtype: DTypeLike = jnp.float32
+    ) -> Float[Array, "*image rows columns width"]:
+        patches = self.tokens(images.reshape(-1, *images.shape[-3:]), dtype)[:, int(self.settings.class_token) :]
+        return patches.reshape(*images.shape[:-3], *self.positions.shape)
 
     def tokens(
         self, images: UInt8[Array, "image y x 3"] | Float[Array, "image y x 3"], dtype: DTypeLike = jnp.float32

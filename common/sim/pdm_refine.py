@@ -26,7 +26,7 @@ class Memory(NamedTuple):
     excused: Excused
 
 
-def _at_every_step(plan: Plan, pose: Float[Array, "3"], steps: int) -> Float[Array, "pose 3"]:
+def at_every_step(plan: Plan, pose: Float[Array, "3"], steps: int) -> Float[Array, "pose 3"]:
     """A plan of fewer than `steps` goes straight on at its last speed."""
     poses = pdms.densify(pose if plan.start is None else plan.start, plan.poses, int(plan.stride))[: steps + 1]
     pace = geometry.point_to_local(poses[-1, :2], poses[-2])[0]
@@ -55,7 +55,7 @@ class Refined:
     def plan(self, params: Params, state: Memory, observation: Observation, key: Key[Array, ""]) -> tuple[Plan, Memory]:
         lanes, ego, steps = observation.map.lanes, jnp.asarray(observation.ego.state[-1]), self.settings.steps
         plan, inner = self.planner.plan(params, state.planner, observation, key)
-        learned = _at_every_step(plan, ego[:3], steps)
+        learned = at_every_step(plan, ego[:3], steps)
 
         lane = route.start_lane(lanes, observation.route, observation.ego.body, ego[:3])
         centreline = route.path_along(lanes, route.search(lanes, observation.route, lane), ego[:3], self.points)

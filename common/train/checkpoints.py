@@ -21,6 +21,7 @@ from common.method import Params
 from common.train.step import TrainState
 
 Progress = dict[str, Any]
+Ended = tuple[Params, Progress]
 _KEPT = 2
 _COMMIT = "commit_success.txt"  # Orbax's mark of a whole checkpoint in a bucket, which cannot rename a folder
 
@@ -76,7 +77,10 @@ class Checkpoints:
                 if _checksum(tree) != progress["checksums"][name]:
                     raise ValueError(f"the checksum of its {name} differs")
 
-    def finished(self) -> tuple[Params, Progress] | None:
+    def begun(self) -> bool:
+        return bool(self._steps())
+
+    def finished(self) -> Ended | None:
         """The final parameters, in this host's memory, if the stage has ended. Damage raises an `InputError`."""
         for folder in self._steps()[:1]:
             if int(folder.name) == (progress := self._progress(folder))["steps"]:

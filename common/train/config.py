@@ -7,7 +7,7 @@ import json
 import math
 import re
 import runpy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ def base_config(method: str) -> ConfigDict:
         "episodes": 500,  # at most, for each of those
         "replan_hz": 10.0,  # in "nr_cls" and "r_cls"; 10 is official
         "baselines": ("log",),  # planners to score beside the stages, from `protocols.PLANNERS`
+        "refine": False,  # also scores the last stage with Plan-R1's rule-based post-processing
         "loss": False,  # also measures each stage's loss on held-out scenes
     }
     config.mesh = dataclasses.asdict(Layout())
@@ -66,6 +67,23 @@ def build_method(config: ConfigDict) -> Method:
     method = plugins.resolve(config.method, "method")(config)
     stages = tuple(dataclasses.replace(each, view=with_images(each.view, method.planner)) for each in method.stages)
     return dataclasses.replace(method, stages=stages, view=with_images(method.view, method.planner))
+
+
+def with_preset(config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], preset: str) -> ConfigDict:
+    """Each preset has values by dotted field."""
+    require(preset in presets, "The preset", preset, f"one of {', '.join(presets)}")
+    config.update_from_flattened_dict(presets[preset])
+    return config
+
+
+def require_choices(config: ConfigDict, choices: Mapping[str, Collection[str]]) -> None:
+    for field, accepted in choices.items():
+        require(config[field] in accepted, field, config[field], f"one of {', '.join(accepted)}")
+
+
+def require_at_most(config: ConfigDict, most: Mapping[str, int]) -> None:
+    for field, bound in most.items():
+        require(config[field] <= bound, field, config[field], f"at most {bound}")
 
 
 def require_at_least(config: ConfigDict, sections: Sequence[str], least: Mapping[str, int]) -> None:
@@ -140,9 +158,11 @@ def _parse(field: str, text: str, default: Any) -> Any:
     except ValueError, SyntaxError:
         value = None
     if isinstance(default, tuple):
-        if default and isinstance(default[0], int | float):
-            items = value if isinstance(value, tuple | list) else (value,)
-            return tuple(_parse(field, text if each is None else str(each), default[0]) for each in items)
+        items = value if isinstance(value, tuple | list) else (value,)
+        if isinstance(first := (default or items or [None])[0], int | float):
+            return tuple(
+                _parse(field, text if each is None else str(each), first if default else 0.0) for each in items
+            )
         if re.fullmatch(r"[\w, ]*", text):
             return tuple(re.findall(r"\w+", text))
         require(isinstance(value, tuple | list), field, text, f"a tuple, like {default}")

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from common.method import Method, Params, Stage
 from common.scene import Scene
 from common.sim.pdm_refine import Refined
 from common.train import loop, screening
+from common.train.checkpoints import Ended, Progress
 from common.train.config import build_method
 from common.train.workdir import Workdir, digest, params_sha256
 
@@ -36,7 +37,11 @@ class Run:
     config: ConfigDict
     method: Method
     params: dict[str, Params]
-    progress: dict[str, dict[str, Any]]
+    progress: dict[str, Progress]
+
+    @classmethod
+    def of(cls, config: ConfigDict, method: Method, ended: Mapping[str, Ended]) -> "Run":
+        return cls(config, method, *({name: each[part] for name, each in ended.items()} for part in range(2)))
 
     def drivers(self, stages: Sequence[str] | None = None, *, refine: bool = False) -> list[Driver]:
         """With `refine`, the planner gets rule-based post-processing and, as in the papers, a star on its name."""
@@ -46,8 +51,12 @@ class Run:
         for name in stages or ():
             require(name in able, "--stage", name, f"a finished stage with a planner: {', '.join(able)}")
         planner = Refined(self.method.planner) if refine else self.method.planner
-        chosen = {name: self.params[name] for name in able if not stages or name in stages}
-        return [Driver(name + "*" * refine, planner, params, params_sha256(params)) for name, params in chosen.items()]
+
+        def driver(stage: str) -> Driver:
+            used = {name: part for name, part in self.params[stage].items() if name not in self.method.training_only}
+            return Driver(stage + "*" * refine, planner, used, params_sha256(self.params[stage]))
+
+        return [driver(name) for name in able if not stages or name in stages]
 
 
 def load_run(folder: AnyPath | str) -> Run:
@@ -63,7 +72,7 @@ def load_run(folder: AnyPath | str) -> Run:
         raise InputError(
             f"--workdir {workdir.path} has no finished stage, but must have one. Run `train` to resume it."
         )
-    return Run(config, method, *({name: ended[i] for name, ended in done.items()} for i in range(2)))
+    return Run.of(config, method, done)
 
 
 def train(config: ConfigDict, folder: AnyPath | str, shared: AnyPath | None = None) -> dict[str, Any]:
@@ -76,46 +85,50 @@ def train(config: ConfigDict, folder: AnyPath | str, shared: AnyPath | None = No
     chosen = protocols.of_run(config.eval, method)
     workdir.check(config)
     preparation = store.Preparation(config.data)
-    params = method.init(jax.random.key(config.seed))
+    initial = functools.cache(lambda: method.init(jax.random.key(config.seed)))
+    if not shared and not workdir.checkpoints(method.stages[0].name).begun():
+        initial()  # while other processes prepare the data
     data = hosts.together(preparation.finish)
     studies = [Study(protocol, data, config.eval.split) for protocol in chosen]
     windows = {view: Windows(data, "train", view) for view in {stage.view for stage in method.stages}}
     with workdir.locked():
         workdir.claim(config, data.fingerprint)
+        ended: dict[str, Ended] = {}
         for place, stage in enumerate(method.stages):
             later = [name for each in method.stages[place + 1 :] for name in (each.name, *each.sections)]
             home = shared and Workdir(shared / f"{stage.name}-{digest(config, without=later)}-{data.fingerprint[:8]}")
-            finish = functools.partial(_finish, stage, method, params, windows[stage.view], config)
+            before = ended[method.stages[place - 1].name][0].copy if place else initial
+            finish = functools.partial(_finish, stage, method, before, windows[stage.view], config)
             if home and _ended(workdir, stage) is None:
                 with home.locked(wait=True):
                     finish(home)
                 hosts.on_leader(functools.partial(workdir.checkpoints(stage.name).adopt, home.checkpoints(stage.name)))
-            params = finish(workdir)
-        run = load_run(workdir.path)
+            ended[stage.name] = finish(workdir)
+        run = Run.of(config, method, ended)
         records = {stage.name: _record(run, stage, data) for stage in method.stages}
+        drivers = run.drivers() + (run.drivers(refine=True)[-1:] if config.eval.refine else [])
         scenes, kept = max(map(len, windows.values())), (shared or workdir.path) / "scores"
-        return write_results(studies, run.drivers(), workdir.path, config, records, kept, train_scenes=scenes)
+        return write_results(studies, drivers, workdir.path, config, records, kept, train_scenes=scenes)
 
 
-def _ended(workdir: Workdir, stage: Stage) -> Params | None:
+def _ended(workdir: Workdir, stage: Stage) -> Ended | None:
     """A stage whose last checkpoint is damaged has not."""
     with contextlib.suppress(InputError):
-        if ended := hosts.together(workdir.checkpoints(stage.name).finished):
-            return ended[0]
+        return hosts.together(workdir.checkpoints(stage.name).finished)
     return None
 
 
 def _finish(
-    stage: Stage, method: Method, params: Params, windows: Windows, config: ConfigDict, workdir: Workdir
-) -> Params:
+    stage: Stage, method: Method, before: Callable[[], Params], windows: Windows, config: ConfigDict, workdir: Workdir
+) -> Ended:
     checkpoints = workdir.checkpoints(stage.name)
-    if (final := _ended(workdir, stage)) is not None:
+    if ended := _ended(workdir, stage):
         checkpoints.settle()  # a kill may have come before the old ones were removed
-        return final
-    loop.train_stage(stage, with_parts(stage, method, params, windows.scenes(config.seed)), windows, workdir, config)
+        return ended
+    loop.train_stage(stage, with_parts(stage, method, before(), windows.scenes(config.seed)), windows, workdir, config)
     ended = hosts.together(checkpoints.finished)
     assert ended
-    return ended[0]
+    return ended
 
 
 def _record(run: Run, stage: Stage, data: store.Store) -> dict[str, Any]:
@@ -131,8 +144,9 @@ def _record(run: Run, stage: Stage, data: store.Store) -> dict[str, Any]:
 
 def with_parts(stage: Stage, method: Method, params: Params, scenes: Iterable[Scene]) -> Params:
     """Adds the stage's assets and frozen references, unless loaded weights brought their own."""
-    if stage.steps:  # training outdates the references of other stages
-        outdated = {name for other in method.stages for name in other.references} - set(stage.references)
-        params = {name: part for name, part in params.items() if name not in outdated}
-    fitted = {name: fit(iter(scenes)) for name, fit in stage.assets.items() if name not in params}
-    return {name: params[source] for name, source in stage.references.items()} | fitted | params
+    params = {name: fit(iter(scenes)) for name, fit in stage.assets.items() if name not in params} | params
+    if not stage.steps:
+        return params
+    outdated = {name for other in method.stages for name in other.references} - set(stage.references)
+    kept = {name: part for name, part in params.items() if name not in outdated}
+    return {name: params[source] for name, source in stage.references.items()} | kept

@@ -8,10 +8,11 @@ from typing import Any
 from common.errors import require
 from common.train.sweep import Sweep
 
+_SHORT_LOGS = {"data.sumo.seconds": 60, "data.sumo.validation_networks": 0}
 # Widths, road networks with one log each, and what all runs share. Every run takes the same number of steps.
 _GRIDS: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = {
     "tiny": ((8, 16, 32), (1, 2, 3), {}),
-    "small": ((16, 32, 64), (1, 3, 9), {"pretrain.steps": 3000, "data.sumo.test_networks": 6, "eval.scenes": 1000}),
+    "small": ((16, 32, 64), (1, 3, 9), {"pretrain.steps": 2000, "eval.scenes": 600, **_SHORT_LOGS}),
     "paper": ((64, 128, 256), (25, 100, 400), {"pretrain.steps": 100_000, "data.source": "sumo", "eval.split": "test"}),
 }
 

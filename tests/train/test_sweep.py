@@ -1,5 +1,7 @@
 import csv
+import dataclasses
 import pathlib
+import re
 
 import numpy as np
 import pytest
@@ -12,12 +14,14 @@ from common.train import loop, run, sweep
 from common.train.config import run_file
 
 ROOT = pathlib.Path(__file__).parents[2]
+EARLY = {"early": {"second.learning_rate": 1e-4, "last": "first"}}
 TABLE = sweep.Sweep(
     "tests/deep_method.py",
-    {"rate": {"=slow": {"second.learning_rate": 1e-4}, "a|b $": {"second.learning_rate": 1e-2}}},
+    {"rate": {"=slow": {"second.learning_rate": 1e-4}, "a|b $": {"second.learning_rate": 1e-2}} | EARLY},
     {"before": "first.scores.reward", "after": "last.scores.reward", "size": "first.parameters"},
     seeds=(0, 1),
     base={"first.steps": 4, "second.steps": 4, "checkpoints": 1, "quick_compile": True},
+    claims=[sweep.Claim("Faster is better", "reward", "a|b $", "early")],
 )
 
 
@@ -27,18 +31,23 @@ def test_workers_share_stages_and_skip_finished_runs(cache_dir, tmp_path, monkey
     jobs = sweep.jobs(TABLE, {"data.cache_dir": str(cache_dir)}, ROOT, tmp_path)
 
     def table():
-        return comparison_files.write(Comparison.of(sweep.results(jobs), ["rate"], TABLE.columns), (), tmp_path, "t")
+        comparison = Comparison.of(sweep.results(jobs), ["rate"], TABLE.columns, TABLE.claims, "sweep")
+        return comparison_files.write(comparison, (), tmp_path, "t")
 
     sweep.work(jobs, tmp_path, 0, 2)
     assert trained == ["first", "second"] * 2 and r"| a\|b \$ | not run |" in table()
     sweep.work(jobs, tmp_path)
     assert trained[4:] == ["second"] * 2 and "3,422 |" in table()
-    slow, fast = csv.DictReader((tmp_path / "t.csv").open())
+    slow, fast, early = csv.DictReader((tmp_path / "t.csv").open())
+    assert (early["after mean"], early["command"]) == (slow["before mean"], "sweep") and early["version"]
+    gain = re.search(r"Faster is better \| 2 \| reward \| (\S+)", table())[1]
+    assert float(gain) == pytest.approx(float(fast["after mean"]) - float(early["after mean"]), abs=1e-3)
+    assert [job.labels for job in sweep.with_labels(jobs, ["early"])] == [("early",)] * 2
     assert (slow["rate"], slow["seeds"], slow["before mean"]) == ("'=slow", "2", fast["before mean"])
     assert float(slow["after low"]) < float(slow["after mean"]) != float(fast["after mean"])
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
     alone = run.train(jobs[1].config, tmp_path / "alone")
-    shared = sweep.results(jobs)["a|b $",][0]
+    shared = sweep.results(jobs)["a|b $",][0].result
     assert [each["params_sha256"] for each in alone["stages"]] == [each["params_sha256"] for each in shared["stages"]]
     with pytest.raises(InputError, match=r"No run has the figure last.scores.rewad.*last.scores.reward"):
         Comparison.of(sweep.results(jobs), ["rate"], {"typo": "last.scores.rewad"})
@@ -53,10 +62,13 @@ def test_a_mistake_is_found_before_anything_trains(tmp_path, overrides, message)
         sweep.jobs(TABLE, overrides, ROOT, tmp_path)
 
 
+@pytest.mark.parametrize("file", sorted(ROOT.glob("configs/tables/*.py")), ids=lambda file: file.stem)
 @pytest.mark.parametrize("preset", ["tiny", "small", "paper"])
-def test_the_scaling_table_has_nine_different_runs(tmp_path, preset):
-    table = run_file(f"configs/tables/scaling.py:{preset}", ROOT, sweep.Sweep)
-    assert len({job.folder for job in sweep.jobs(table, {}, ROOT, tmp_path)}) == 9
+def test_every_row_of_every_table_is_valid_and_differs(tmp_path, file, preset):
+    jobs = sweep.jobs(
+        dataclasses.replace(run_file(f"{file}:{preset}", ROOT, sweep.Sweep), seeds=[0]), {}, ROOT, tmp_path
+    )
+    assert len({(job.folder, job.last) for job in jobs}) == len(jobs)
 
 
 def test_an_interval_over_three_seeds_is_students():
