@@ -18,6 +18,7 @@ def test_the_expected_best_is_the_mean_over_all_choices(k):
 
 def test_noise_reaches_the_world_model_and_the_policy_does_not():
     method, params = micro("paper")
+    params = params | {"world": params["world"] | {"tokens": 50 * params["world"]["tokens"]}}  # or it hardly sees them
     measure = jax.jit(lambda *given: probes.world_errors(method.planner, *given, (1e-6, 10.0)))
     errors = measure(params, busy_scene())
     assert errors == measure(params | {"policy": params["world"]}, busy_scene())
