@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import struct
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from tensorboardX import record_writer
-from tensorboardX.proto import event_pb2, summary_pb2
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from common import hosts
@@ -106,7 +105,7 @@ class Monitor:
 
 
 class _Events:
-    """Written in the caller's thread: TensorBoardX's own writer hangs on a full disk."""
+    """Written in the caller's thread, so that a full disk is reported."""
 
     def __init__(self, folder: AnyPath, first: int) -> None:
         self._folder, self._name = folder, f"events.out.tfevents.{time.time():.6f}"
@@ -125,6 +124,5 @@ class _Events:
         remote = is_remote(self._folder)  # where nothing can be appended
         file = self._folder / (f"{self._name}.{step:010}" if remote else self._name)
         with writing(file), file.open("wb" if remote else "ab") as stream:
-            for data in (event.SerializeToString() for event in events):
-                for part in struct.pack("<Q", len(data)), data:
-                    stream.write(part + struct.pack("<I", record_writer.masked_crc32c(part)))
+            for event in events:
+                RecordWriter(stream).write(event.SerializeToString())

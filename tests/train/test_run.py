@@ -2,6 +2,7 @@ import json
 
 import jax.numpy as jnp
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from common.errors import InputError
 from common.train import run
@@ -29,7 +30,8 @@ def test_a_run_learns_and_writes_its_results(config, tmp_path):
     assert "gains" not in first
     assert (first["steps"], first["resumed_at"], result["data"]["eval_scenes"]) == (40, [], 10)
     assert len((tmp_path / "reward.csv").read_text().splitlines()) == 21
-    assert b"error" in next((tmp_path / "events/first").iterdir()).read_bytes()
+    logged = EventAccumulator(str(tmp_path / "events/first")).Reload().Scalars("error")
+    assert [event.step for event in logged] == list(range(1, 41)) and logged[-1].value < logged[0].value
     params = run.load_run(tmp_path).params
     assert params["second"]["frozen"] == params["first"]["policy"] != params["second"]["policy"]
     assert run.train(config, tmp_path) == result
