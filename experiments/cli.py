@@ -16,7 +16,14 @@ from common.errors import InputError, Stopped, require
 
 PACKAGED = Path(__file__).parent if (Path(__file__).parent / "configs").exists() else Path(__file__).parent.parent
 _OVERRIDE = "--config."
-_ALLOCATOR = {"hugetlb": 1, "mmap_max": 0, "top_pad": 2**26, "trim_threshold": 2**32}  # huge pages; keep freed memory
+# Huge pages, and freed memory is kept. Each arena keeps its own, so there is one for each core rather than eight.
+_ALLOCATOR = {
+    "hugetlb": 1,
+    "mmap_max": 0,
+    "top_pad": 2**26,
+    "trim_threshold": 2**32,
+    "arena_max": os.process_cpu_count(),
+}
 _HOST_FLAGS = "distributed", "coordinator", "host"
 _FAREWELL = 2.0  # seconds in which the other hosts can print the same message, before this one takes them down
 overrides: dict[str, str] = {}
@@ -115,8 +122,7 @@ def start_jax(cache_dir: str | None, *, quick_compile: bool = False) -> None:
     if cache_dir is not None and not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder(cache_dir) / "compiled"))
     if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", cores)
+        jax.config.update("jax_num_cpu_devices", os.process_cpu_count())
     if _among_hosts():
         _join_hosts()
     elif jax.process_count() > 1:
