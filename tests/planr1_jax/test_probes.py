@@ -24,3 +24,11 @@ def test_noise_reaches_the_world_model_and_the_policy_does_not():
     assert errors == measure(params | {"policy": params["world"]}, busy_scene())
     assert errors["has_neighbours"] and errors["world_error/noise=0"] > 1  # the weights are random
     assert errors["world_error_rise/noise=1e-06"] == pytest.approx(0, abs=1e-3) != errors["world_error_rise/noise=10"]
+
+
+def test_more_samples_never_do_worse():
+    method, params = micro()
+    found = jax.jit(lambda *given: probes.pass_at_k(method.planner, *given, 5, 0))(params, busy_scene())
+    assert sorted(found) == [f"{name}/k={k}" for name in ("best_reward", "pass") for k in (1, 2, 4)]
+    assert 0 < found["best_reward/k=1"] < found["best_reward/k=2"] < found["best_reward/k=4"] <= 1
+    assert 0 <= found["pass/k=1"] <= found["pass/k=4"] <= 1

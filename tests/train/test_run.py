@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from common.errors import InputError
 from common.train import run
 from tests import toy_method
+from tests.train.pod import LONG
 
 
 @pytest.fixture
@@ -35,6 +36,14 @@ def test_a_run_learns_and_writes_its_results(config, tmp_path):
     params = run.load_run(tmp_path).params
     assert params["second"]["frozen"] == params["first"]["policy"] != params["second"]["policy"]
     assert run.train(config, tmp_path) == result
+
+
+@pytest.mark.skipif(not LONG, reason="DRIVEJAX_TEST_LONG is not set")
+def test_post_processing_is_scored_by_the_official_protocols_alone(config, tmp_path):
+    config.eval.update(refine=True, protocols=("pdms",))
+    *_, plain, refined = run.train(config, tmp_path)["stages"]
+    assert (plain["name"], refined["name"]) == ("second", "second*")
+    assert "reward" in plain["scores"] and "reward" not in refined["scores"] and "pdms" in refined["gains"]
 
 
 def test_kept_scores_do_not_outlive_an_edit_to_the_planner(config, tmp_path, monkeypatch):
