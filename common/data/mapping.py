@@ -114,7 +114,7 @@ def _group(lanes: Sequence[Lane], predecessors: Sequence[Sequence[int]]) -> Int[
 
 def _intersections(connectors: np.ndarray) -> list[shapely.Polygon]:
     groups = shapely.get_parts(shapely.union_all(connectors))
-    closed = shapely.buffer(shapely.buffer(groups, _CORNER_RADIUS), -_CORNER_RADIUS, join_style="mitre")
+    closed = _mended(shapely.buffer(shapely.buffer(groups, _CORNER_RADIUS), -_CORNER_RADIUS, join_style="mitre"))
     filled = [shapely.Polygon(part.exterior) for part in shapely.get_parts(shapely.union(groups, closed))]
     return [part.simplify(TOLERANCE) for part in filled if part.area > 1.0]
 
@@ -156,7 +156,13 @@ def _polygon(ring: Line) -> shapely.Geometry:
 
 
 def grow(surfaces: np.ndarray, distance: float) -> np.ndarray:
-    return shapely.buffer(surfaces, distance, join_style="mitre", mitre_limit=2.0)
+    return _mended(shapely.buffer(surfaces, distance, join_style="mitre", mitre_limit=2.0))
+
+
+def _mended(surfaces: np.ndarray) -> np.ndarray:
+    """A mitred buffer can cross itself, and every later overlay would then fail."""
+    fixed = shapely.make_valid(surfaces, method="structure", keep_collapsed=False)
+    return np.where(shapely.is_valid(surfaces), surfaces, fixed)[()]
 
 
 def _rings(polygon: shapely.Geometry) -> list[Line]:

@@ -12,7 +12,7 @@ from common.data import sumo
 from common.data.index import index_of
 from common.data.mapping import polygons_of
 from common.data.routes import LaneFinder
-from common.data.sumo import motion
+from common.data.sumo import motion, network, roads
 from common.data.sumo.demand import Settings
 from common.data.tags import Tag
 from common.scene import DT, Kind, Light
@@ -104,3 +104,9 @@ def test_a_trailing_axle_settles_on_the_inner_circle(radius, arm):
     angle = np.arange(0, 40, 0.1) / radius
     heading = motion.trailing_heading(radius * geometry.direction(angle), np.pi / 2, arm)
     assert geometry.wrap(heading[-1] - angle[-1] - np.arccos(arm / radius)) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_town_whose_widened_surface_crosses_itself_is_read(tmp_path):
+    rng = np.random.default_rng((0, 0, 65))
+    town = roads.read_town(network.build(rng, tmp_path), rng)
+    assert shapely.is_valid(polygons_of(town.map.areas)).all() and len(town.map.road_edges.segments)
