@@ -24,11 +24,17 @@ class PowerLaw(NamedTuple):
         return self.floor + (sizes / self.smallest) ** -self.exponents @ self.scales
 
     def as_text(self, loss: str, *sizes: str) -> str:
-        terms = zip(self.scales, sizes, self.smallest, self.exponents, strict=True)
-        law = " + ".join(f"{scale:.3f} ({name} / {least:,.0f})^-{power:.2f}" for scale, name, least, power in terms)
-        errors = " and ".join(f"{error:.2f}" for error in self.errors)
-        quality = f"Standard errors of the exponents: {errors}. RMS residual: {self.residual:.4f}."
-        return f"{loss} = {self.floor:.3f} + {law}\n{quality}"
+        """A term that is lost in the residual has no meaningful exponent."""
+        terms, notes = [f"{self.floor:.3f}"], []
+        for name, scale, least, power, error in zip(
+            sizes, self.scales, self.smallest, self.exponents, self.errors, strict=True
+        ):
+            if scale < self.residual / 100:
+                notes.append(f"It does not fall with {name}.")
+            else:
+                terms.append(f"{scale:.3f} ({name} / {least:,.0f})^-{power:.2f}")
+                notes.append(f"Standard error of the exponent of {name}: {error:.2f}.")
+        return f"{loss} = {' + '.join(terms)}\n{' '.join(notes)} RMS residual: {self.residual:.4f}."
 
 
 def fit(sizes: Float[np.ndarray, "run size"], losses: Float[np.ndarray, "run"]) -> PowerLaw | None:

@@ -80,6 +80,8 @@ def test_a_known_power_law_is_recovered_and_plotted(tmp_path):
     losses = 1.1 + 30 * sizes[:, 0] ** -0.45 + 4 * sizes[:, 1] ** -0.3
     law = power_law.fit(sizes, losses)
     assert [law.floor, *law.exponents] == pytest.approx([1.1, 0.45, 0.3], abs=1e-3)
+    overfitting = power_law.fit(sizes, 1.1 + 0.1 * np.log(sizes[:, 0]) + 4 * sizes[:, 1] ** -0.3).as_text(*"LND")
+    assert "It does not fall with N." in overfitting and "(N /" not in overfitting
     assert power_law.fit(sizes[:6], losses[:6]) is None
     rows = {
         (str(row),): {
