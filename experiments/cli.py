@@ -45,6 +45,8 @@ def run(main: Callable[[], None], *, takes_overrides: bool = False, takes_words:
             left = flags.FLAGS(rest)
         except flags.Error as error:
             sys.exit(f"Error: {error}. --help lists the flags.")
+        except SystemExit:  # absl has printed the help, and would call that a failure
+            sys.exit(0)
         words.extend(left[1:])
         if words and not takes_words:
             sys.exit(f"Error: found {words[0]!r}, but only flags such as --name=value are accepted. --help lists them.")

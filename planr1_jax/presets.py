@@ -1,6 +1,7 @@
 """Plan-R1's config at three sizes. `settings.py` and `common/train/optimiser.py` document the fields."""
 
 from dataclasses import asdict
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -78,7 +79,7 @@ _TINY = _SMALL | {
     "eval.episodes": 8,
     "eval.baselines": (),
 }
-PRESETS = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
+PRESETS: dict[str, Any] = {"tiny": _TINY | SMOKE_TEST, "small": _SMALL, "paper": _PAPER}
 
 
 def default_config(preset: str = "small") -> ConfigDict:

@@ -9,10 +9,10 @@ _TERMS = "collision", "road", "obstacle", "progress", "ttc", "speed", "comfort"
 
 
 def get_config(preset: str = "small") -> Sweep:
-    rows = {"nothing": {}} | {name: {f"reward.{name}": 0} for name in _TERMS}
+    rows = {name: {f"reward.{name}": 0} for name in _TERMS}
     return Sweep(
         config=f"configs/vd_grpo.py:{preset}",
-        axes={"left out": rows},
+        axes={"left out": {"nothing": {}, **rows}},
         columns=scores("reward", "unsafe", "progress", "nr_cls", "r_cls"),
         claims=[
             Claim("The collision term is needed", "nr_cls", "nothing", "collision"),

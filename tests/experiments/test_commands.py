@@ -45,6 +45,13 @@ def test_a_mistake_ends_with_one_message_and_writes_no_run(tmp_path, arguments, 
     assert not (tmp_path / "runs").exists()
 
 
+def test_help_succeeds_without_loading_jax(tmp_path):
+    (tmp_path / "jax.py").write_text("raise ImportError")
+    for name in "train", "evaluate", "prepare", "sweep", "export", "serve", "benchmark":
+        ended = command(tmp_path, name, "--help")
+        assert ended.returncode == 0 and "flags:" in ended.stdout
+
+
 def test_unusable_files_are_named(tmp_path):
     write_scenario(tmp_path / "logs", "cut")
     write_scenario(tmp_path / "logs", "short", frames=50)
