@@ -10,6 +10,8 @@ from hypothesis import settings
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 86_400:  # as `ModelFiles` does, but for transformers too
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -35,7 +35,10 @@ class ModelFiles:
         if self._folder:
             return self._folder / file if (self._folder / file).is_file() else None
         import huggingface_hub
+        from huggingface_hub import constants
 
+        # It comes from the environment, and over 24 days overflows the HTTP client's `poll`.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
         try:
             return pathlib.Path(huggingface_hub.hf_hub_download(self.name, file))
         except Exception as error:  # the errors of the hub, of its HTTP client and of the disk share no base class
