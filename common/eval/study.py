@@ -83,10 +83,8 @@ class Study:
         """Scores the baselines and the `drivers` that the protocol admits, unless their scores are `kept`, and writes a
         CSV row for each scene. Studies that are given the same `programs` trace and compile each only once."""
         drivers = [driver for driver in drivers if self.protocol.admits(driver.planner)]
-        entries, self.drivers = (
-            (*self.protocol.baselines, *map(self.protocol.enter, drivers)),
-            [d.name for d in drivers],
-        )
+        entries = (*self.protocol.baselines, *map(self.protocol.enter, drivers))
+        self.drivers = [driver.name for driver in drivers]
         turns = collections.defaultdict[Hashable, threading.Lock](threading.Lock)
         # Compiling keeps one core busy, so different programs compile side by side. The heavy ones are the last.
         with ThreadPoolExecutor(_AT_ONCE) as pool:
