@@ -21,7 +21,7 @@ from common.scene import DT, Kind, Scene, Tracks, View
 from common.score import course as course_rules
 from common.score import nuplan, pdms
 from common.sim import cameras, closed_loop, course, course_drivers, idm_planner, pdm_closed, replay
-from common.sim.pdm_refine import Refined, at_every_step
+from common.sim.pdm_refine import Refined
 
 PLANNERS: dict[str, Callable[[], Planner]] = {
     "log": replay.Replay,
@@ -178,7 +178,7 @@ def _propose(planner: Planner, params: Params, scene: Scene) -> Plan:
     if isinstance(planner, closed_loop.Privileged):
         state = planner.brief(params, scene, jnp.int32(0), start)
     plan = planner.plan(params, state, scene.observe(), jax.random.key(0))[0]
-    keyframes = at_every_step(plan, start, pdms.STEPS)[pdms.KEYFRAME_STRIDE :: pdms.KEYFRAME_STRIDE]
+    keyframes = closed_loop.at_every_step(plan, start, pdms.STEPS)[pdms.KEYFRAME_STRIDE :: pdms.KEYFRAME_STRIDE]
     return Plan(keyframes, StaticInt(pdms.KEYFRAME_STRIDE), complete=jnp.asarray(plan.complete))
 
 

@@ -16,7 +16,7 @@ from common.sim import command, traffic
 from common.sim.traffic import Agents, Capacity, Frame, Setting
 from common.vehicle import tracker
 
-__all__ = ["VIEW", "Capacity", "Episode", "Past", "Privileged", "drive", "observe", "timed", "tracks"]
+__all__ = ["VIEW", "Capacity", "Episode", "Past", "Privileged", "at_every_step", "drive", "observe", "timed", "tracks"]
 
 VIEW = View(
     history=20,
@@ -76,6 +76,13 @@ def observe(
     own, lights = Ego(seen.ego, seen.ego_valid, scene.ego.body), scene.lights[:, scene.present + step]
     route = command.updated(scene.route, scene.map, guide, ego[:2])
     return Observation(own, tracks(scene, seen.objects), scene.map, lights, route, clock=step).recentred()
+
+
+def at_every_step(plan: Plan, pose: Float[Array, "3"], steps: int) -> Float[Array, "pose 3"]:
+    """A plan of fewer than `steps` goes straight on at its last speed."""
+    poses = densify(pose if plan.start is None else plan.start, plan.poses, int(plan.stride))[: steps + 1]
+    pace = geometry.point_to_local(poses[-1, :2], poses[-2])[0]
+    return jnp.concatenate([poses, geometry.advance(poses[-1], pace * np.arange(1, steps + 2 - len(poses)))])
 
 
 def timed(plan: Plan) -> tuple[Float[Array, "_ 3"], Bool[Array, ""]]:

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from common import geometry
-from common.arrays import Array, Float, Int, Key
+from common.arrays import Array, Int, Key
 from common.method import Params, Plan, Planner
 from common.scene import Observation
-from common.score import pdms
 from common.sim import pdm_closed, pdm_forecast, route
+from common.sim.closed_loop import at_every_step
 from common.sim.pdm_closed import Settings
 from common.sim.pdm_forecast import Excused
 from common.sim.route_path import path_of
@@ -24,13 +22,6 @@ class Memory(NamedTuple):
     planner: Any
     calls: Int[Array, ""]
     excused: Excused
-
-
-def at_every_step(plan: Plan, pose: Float[Array, "3"], steps: int) -> Float[Array, "pose 3"]:
-    """A plan of fewer than `steps` goes straight on at its last speed."""
-    poses = pdms.densify(pose if plan.start is None else plan.start, plan.poses, int(plan.stride))[: steps + 1]
-    pace = geometry.point_to_local(poses[-1, :2], poses[-2])[0]
-    return jnp.concatenate([poses, geometry.advance(poses[-1], pace * np.arange(1, steps + 2 - len(poses)))])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,6 +43,10 @@ class Run:
     def of(cls, config: ConfigDict, method: Method, ended: Mapping[str, Ended]) -> "Run":
         return cls(config, method, *({name: each[part] for name, each in ended.items()} for part in range(2)))
 
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        return {stage: params_sha256(params) for stage, params in self.params.items()}
+
     def drivers(self, stages: Sequence[str] | None = None, *, refine: bool = False) -> list[Driver]:
         """With `refine`, the planner gets rule-based post-processing and, as in the papers, a star on its name."""
         able = [stage.name for stage in self.method.stages if stage.plans and stage.name in self.params]
@@ -54,7 +58,7 @@ class Run:
 
         def driver(stage: str) -> Driver:
             used = {name: part for name, part in self.params[stage].items() if name not in self.method.training_only}
-            return Driver(stage + "*" * refine, planner, used, params_sha256(self.params[stage]))
+            return Driver(stage + "*" * refine, planner, used, self.digests[stage])
 
         return [driver(name) for name in able if not stages or name in stages]
 
@@ -91,14 +95,17 @@ def train(config: ConfigDict, folder: AnyPath | str, shared: AnyPath | None = No
     data = hosts.together(preparation.finish)
     studies = [Study(protocol, data, config.eval.split) for protocol in chosen]
     windows = {view: Windows(data, "train", view) for view in {stage.view for stage in method.stages}}
+    ended: dict[str, Ended] = {}
+
+    def latest() -> Params:
+        return list(ended.values())[-1][0] if ended else initial()
+
     with workdir.locked():
         workdir.claim(config, data.fingerprint)
-        ended: dict[str, Ended] = {}
         for place, stage in enumerate(method.stages):
             later = [name for each in method.stages[place + 1 :] for name in (each.name, *each.sections)]
             home = shared and Workdir(shared / f"{stage.name}-{digest(config, without=later)}-{data.fingerprint[:8]}")
-            before = ended[method.stages[place - 1].name][0].copy if place else initial
-            finish = functools.partial(_finish, stage, method, before, windows[stage.view], config)
+            finish = functools.partial(_finish, stage, method, latest, windows[stage.view], config)
             if home and _ended(workdir, stage) is None:
                 with home.locked(wait=True):
                     finish(home)
@@ -139,7 +146,7 @@ def _record(run: Run, stage: Stage, data: store.Store) -> dict[str, Any]:
         record["held_out"] = screening.held_out_terms(
             stage, params, Windows(data, settings.split, stage.view, settings.scenes)
         )
-    return record | {"params_sha256": params_sha256(params)}
+    return record | {"params_sha256": run.digests[stage.name]}
 
 
 def with_parts(stage: Stage, method: Method, params: Params, scenes: Iterable[Scene]) -> Params:
