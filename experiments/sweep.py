@@ -17,7 +17,9 @@ _CONFIG = flags.DEFINE_string("config", None, "A table's file, with an optional 
 _WORKDIR = flags.DEFINE_string("workdir", "runs/tables", "Tables in one folder share their runs.")
 _WORKER = flags.DEFINE_string("worker", "0/1", "I/N does the Ith of N shares of the runs, from 0.")
 _SEEDS = flags.DEFINE_list("seeds", None, "By default the table's.")
-_ROW = flags.DEFINE_multi_string("row", None, "Trains only the rows with this label. It may be given several times.")
+_ROW = flags.DEFINE_multi_string(
+    "row", None, "Trains only the rows with this label, or all of 'A, B'. It may be repeated."
+)
 _TABLE_ONLY = flags.DEFINE_bool("table_only", False, "Trains nothing, and writes the table of the finished runs.")
 cli.define_host_flags()
 

@@ -83,11 +83,12 @@ def jobs(sweep: Sweep, overrides: Mapping[str, str], packaged: Path, folder: Any
 
 
 def with_labels(every: Sequence[Job], labels: Sequence[str]) -> list[Job]:
-    """Those whose row has any of these labels."""
-    known = dict.fromkeys(label for job in every for label in job.labels)
+    """Those whose row has any of these labels. A row's name, as a claim gives it, counts as one."""
+    names = [(*job.labels, ", ".join(job.labels)) for job in every]
+    known = dict.fromkeys(itertools.chain(*names))
     for label in labels:
         require(label in known, "--row", label, f"one of {'; '.join(known)}")
-    return [job for job in every if set(job.labels) & set(labels)]
+    return [job for job, own in zip(every, names, strict=True) if set(own) & set(labels)]
 
 
 def _is_done(job: Job) -> bool:

@@ -42,7 +42,6 @@ def test_workers_share_stages_and_skip_finished_runs(cache_dir, tmp_path, monkey
     assert (early["after mean"], early["command"]) == (slow["before mean"], "sweep") and early["version"]
     gain = re.search(r"Faster is better \| 2 \| reward \| (\S+)", table())[1]
     assert float(gain) == pytest.approx(float(fast["after mean"]) - float(early["after mean"]), abs=1e-3)
-    assert [job.labels for job in sweep.with_labels(jobs, ["early"])] == [("early",)] * 2
     assert (slow["rate"], slow["seeds"], slow["before mean"]) == ("'=slow", "2", fast["before mean"])
     assert float(slow["after low"]) < float(slow["after mean"]) != float(fast["after mean"])
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
@@ -60,6 +59,15 @@ def test_workers_share_stages_and_skip_finished_runs(cache_dir, tmp_path, monkey
 def test_a_mistake_is_found_before_anything_trains(tmp_path, overrides, message):
     with pytest.raises(InputError, match=message):
         sweep.jobs(TABLE, overrides, ROOT, tmp_path)
+
+
+def test_rows_are_chosen_by_one_label_or_by_all(tmp_path):
+    table = dataclasses.replace(TABLE, axes={**TABLE.axes, "again": {"no": {}, "yes": {}}}, seeds=[0], claims=())
+    jobs = sweep.jobs(table, {}, ROOT, tmp_path)
+    chosen = [job.labels for job in sweep.with_labels(jobs, ["early", "=slow, yes"])]
+    assert chosen == [("=slow", "yes"), ("early", "no"), ("early", "yes")]
+    with pytest.raises(InputError, match=r"--row.*early, no"):
+        sweep.with_labels(jobs, ["no, early"])
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/tables/*.py")), ids=lambda file: file.stem)
