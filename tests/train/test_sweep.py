@@ -42,6 +42,7 @@ def test_workers_share_stages_and_skip_finished_runs(cache_dir, tmp_path, monkey
     assert (early["after mean"], early["command"]) == (slow["before mean"], "sweep") and early["version"]
     gain = re.search(r"Faster is better \| 2 \| reward \| (\S+)", table())[1]
     assert float(gain) == pytest.approx(float(fast["after mean"]) - float(early["after mean"]), abs=1e-3)
+    assert [job.labels for job in sweep.with_labels(jobs, ["early"])] == [("early",)] * 2
     assert (slow["rate"], slow["seeds"], slow["before mean"]) == ("'=slow", "2", fast["before mean"])
     assert float(slow["after low"]) < float(slow["after mean"]) != float(fast["after mean"])
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
